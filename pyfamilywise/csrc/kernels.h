@@ -1,0 +1,43 @@
+// The kernels that module.cpp exposes. Each T is a compute type, float or double.
+#pragma once
+
+#include "problem.h"
+
+// Calls body(T{}) with the compute type.
+template <class Body>
+auto with_compute_type(bool wide, Body body) {
+  return wide ? body(double{}) : body(float{});
+}
+
+// forward.cpp. Fills the state, the support and, unless it is null, `losses`.
+// Proportions must be non-negative and sum to within `tolerance` of 1, except for familywise.
+Totals forward(const Problem& problem, void* losses, double tolerance);
+
+// backward.cpp. `zeroed` says that the gradient's memory already holds zeros.
+void backward(const Problem& problem, const Upstream& upstream, const Tensor& gradient, bool zeroed);
+void sparsemax_backward(const Problem& problem, const Tensor& upstream, const Tensor& gradient, bool zeroed);
+
+// across_rows.cpp. The familywise loss with labels, one row to a lane.
+bool suits_across_rows(const Problem& problem);
+Totals forward_across_rows(const Problem& problem, void* losses);
+void backward_across_rows(const Problem& problem, const Upstream& upstream, const Tensor& gradient);
+
+// baselines.cpp. The paper's searches, which fill the state.
+void partition_search(const Problem& problem);
+void heaps_search(const Problem& problem);
+
+// linear.cpp. The pieces of the fused output layer.
+struct Shortlist {
+  int64_t rows, capacity;
+  bool wide;
+  void* values;      // (rows, capacity)
+  int32_t* classes;  // (rows, capacity)
+  int32_t* sizes;    // -1 for a row that has overflowed or is not finite.
+  void* bounds;      // (rows, 2): the search's `lower` and `slack`.
+  int threads;
+};
+void sift(const Shortlist& list, const Tensor& tile, int64_t width, int64_t first_class, const void* bias,
+          const float* error, double rounding);
+void rescore(const Shortlist& list, const Tensor& input, const Tensor& weight, int64_t features);
+void round_centred(const Tensor& matrix, int64_t rows, int64_t features, const float* centre, const float* probe,
+                   Bfloat16* rounded, float* measures, int threads);

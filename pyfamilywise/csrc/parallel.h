@@ -1,0 +1,49 @@
+// Work is cut into tasks by the input's shape alone, never by the number of threads, and partial
+// results are added in task order. So any number of threads gives the same bits.
+#pragma once
+
+#include <atomic>
+#include <new>
+
+#include "tensor.h"
+
+// Calls make_worker() once on each thread, then worker(task) for each task. The threads are
+// torch's own, since both link the one OpenMP runtime that is already loaded.
+template <class MakeWorker>
+void run_tasks(int64_t tasks, [[maybe_unused]] int threads, MakeWorker make_worker) {
+  std::atomic<int64_t> next{0};
+  std::atomic<bool> out_of_memory{false};
+  auto work = [&] {
+    try {
+      auto worker = make_worker();
+      for (int64_t task; (task = next.fetch_add(1, std::memory_order_relaxed)) < tasks;) worker(task);
+    } catch (const std::bad_alloc&) {
+      out_of_memory = true;
+    }
+  };
+  if (tasks > 1 && threads > 1) {
+#ifdef _OPENMP
+#pragma omp parallel num_threads(threads)
+#endif
+    work();
+  } else {
+    work();
+  }
+  if (out_of_memory) throw std::bad_alloc();
+}
+
+// Tasks of whole rows, or, where a few long rows could not keep the threads busy, of segments.
+struct Plan {
+  int64_t rows, classes, rows_per_task, tasks, segment, segments;
+
+  Plan(int64_t rows, int64_t classes) : rows(rows), classes(classes) {
+    constexpr int64_t kTaskCost = 1 << 15, kRowCost = 200, kLeastSegment = 1 << 16, kMostSegments = 64;
+    rows_per_task = ceil_div(kTaskCost, classes + kRowCost);
+    tasks = ceil_div(rows, rows_per_task);
+    const int64_t possible = std::min(classes / kLeastSegment, kMostSegments);
+    segment = possible > rows ? ceil_div(classes, possible * kBlock) * kBlock : classes;
+    segments = ceil_div(classes, segment);
+  }
+  int64_t first_row(int64_t task) const { return std::min(rows, task * rows_per_task); }
+  int64_t first_class(int64_t part) const { return std::min(classes, part * segment); }
+};

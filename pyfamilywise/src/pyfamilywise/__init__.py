@@ -1,0 +1,36 @@
+"""Fast familywise, sparsemax and Fitzpatrick losses for PyTorch."""
+
+from . import baselines
+from ._losses import (
+    familywise_loss,
+    fitzpatrick_logistic_loss,
+    fitzpatrick_sparsemax_loss,
+    logistic_loss,
+    sparsemax_loss,
+)
+from ._modules import (
+    FamilywiseLoss,
+    FitzpatrickLogisticLoss,
+    FitzpatrickSparsemaxLoss,
+    LogisticLoss,
+    SparsemaxLoss,
+)
+from ._sparsemax import sparsemax
+from ._support import estimate_support_size, support_size
+
+__all__ = [
+    "FamilywiseLoss",
+    "FitzpatrickLogisticLoss",
+    "FitzpatrickSparsemaxLoss",
+    "LogisticLoss",
+    "SparsemaxLoss",
+    "baselines",
+    "estimate_support_size",
+    "familywise_loss",
+    "fitzpatrick_logistic_loss",
+    "fitzpatrick_sparsemax_loss",
+    "logistic_loss",
+    "sparsemax",
+    "sparsemax_loss",
+    "support_size",
+]

@@ -1,0 +1,36 @@
+"""Which implementation serves which tensor."""
+
+import functools
+import importlib
+import importlib.util
+from collections.abc import Iterable
+from typing import Protocol, cast
+
+from torch import Tensor
+
+from . import _cpu, _portable
+from ._spec import Method
+
+
+class Backend(Method, Protocol):
+    """The kernels of one kind of device."""
+
+    def empty_support(self, logits: Tensor) -> Tensor:
+        """The record of the support that `forward` fills. Its leading dimensions are the rows."""
+
+    def sparsemax_backward(
+        self, logits: Tensor, state: Tensor, support: Tensor, upstream: Tensor
+    ) -> Tensor: ...
+
+
+def select(logits: Tensor) -> Backend:
+    if logits.is_cpu:
+        return _cpu
+    return _cuda_backend() if logits.is_cuda else _portable
+
+
+@functools.cache
+def _cuda_backend() -> Backend:
+    if importlib.util.find_spec("triton") is None:
+        return _portable
+    return cast(Backend, importlib.import_module("._triton", __package__))

@@ -1,0 +1,132 @@
+"""Argument checks, made once at the public functions."""
+
+import math
+from typing import NoReturn
+
+import torch
+from torch import Tensor
+
+from ._spec import REDUCTIONS, Spec
+
+FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+_MOST_CLASSES = 2**32 - 1  # The kernels list classes in 32 bits.
+
+
+class TargetError(IndexError, ValueError):
+    """A target is out of range. It is an IndexError because that is what torch raises."""
+
+
+def check_floats(name: str, tensor: Tensor) -> None:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
+    if tensor.dtype not in FLOATS:
+        raise TypeError(f"{name} must be float64, float32, bfloat16 or float16, not {tensor.dtype}")
+
+
+def check_classes(classes: int, shape: torch.Size) -> None:
+    if not 0 < classes <= _MOST_CLASSES:
+        raise ValueError(
+            f"there must be 1 to {_MOST_CLASSES} classes, but shape {tuple(shape)} has {classes}"
+        )
+
+
+def check_device(name: str, tensor: Tensor, input: Tensor) -> None:
+    if not (tensor.is_cpu and input.is_cpu) and tensor.device != input.device:
+        raise ValueError(f"{name} is on {tensor.device}, but input is on {input.device}")
+
+
+def check_options(reduction: str, label_smoothing: float) -> None:
+    if reduction not in REDUCTIONS:
+        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
+    if not 0.0 <= label_smoothing <= 1.0:
+        raise ValueError(f"label_smoothing must lie in [0, 1], not {label_smoothing}")
+
+
+def check_target(target: Tensor, input: Tensor) -> None:
+    if not isinstance(target, Tensor):
+        raise TypeError(f"target must be a tensor, not {type(target).__name__}")
+    check_device("target", target, input)
+
+
+def checked_labels(target: Tensor, expected: tuple[int, ...], input: Tensor) -> Tensor:
+    if target.dtype is not torch.int64:
+        if target.dtype not in (torch.int32, torch.int16, torch.int8, torch.uint8):
+            raise TypeError(f"class indices must be integers, but target is {target.dtype}")
+        target = target.long()
+    if target.shape != expected:
+        raise ValueError(
+            f"input of shape {tuple(input.shape)} needs class indices of shape {expected}, "
+            f"but target has shape {tuple(target.shape)}"
+        )
+    return target
+
+
+def check_proportions(target: Tensor, input: Tensor, ignore_index: int) -> None:
+    check_floats("target", target)
+    if target.shape != input.shape:
+        raise ValueError(
+            f"a {target.dtype} target holds proportions and must have input's shape "
+            f"{tuple(input.shape)}, not {tuple(target.shape)}; class indices must be integers"
+        )
+    if ignore_index >= 0:
+        raise ValueError(f"ignore_index={ignore_index} needs class indices, not proportions")
+
+
+def check_per_class(name: str, tensor: Tensor, classes: int, input: Tensor) -> None:
+    check_floats(name, tensor)
+    check_device(name, tensor, input)
+    if tensor.shape != (classes,):
+        raise ValueError(f"{name} must have shape ({classes},), not {tuple(tensor.shape)}")
+
+
+def checked_weight(weight: Tensor, classes: int, input: Tensor, dtype: torch.dtype) -> Tensor:
+    check_per_class("weight", weight, classes, input)
+    if weight.requires_grad and torch.is_grad_enabled():
+        raise ValueError("weight requires a gradient, but class weights are not differentiable")
+    return weight.to(dtype)
+
+
+def sum_tolerance(spec: Spec, proportions: Tensor) -> float:
+    """How far from 1 rounding can take the sum of a row: in storing, and in summing it."""
+    stored, classes = torch.finfo(proportions.dtype), proportions.shape[1]
+    summed = torch.float64 if spec.dtype is proportions.dtype is torch.float64 else torch.float32
+    subnormal = stored.tiny * stored.eps
+    return 2 * stored.eps + classes * subnormal + 4 * math.sqrt(classes) * torch.finfo(summed).eps
+
+
+def reject_row(target: Tensor, classes: int, row: int) -> NoReturn:
+    if not target.is_floating_point():
+        label = int(target.reshape(-1)[row])
+        raise TargetError(f"Target {label} is out of bounds for {classes} classes (row {row}).")
+    shares = target.detach().movedim(1, -1).reshape(-1, classes)[row].cpu().double()
+    raise TargetError(
+        f"Target proportions must be non-negative and sum to 1, but those of row {row} "
+        f"sum to {float(shares.sum()):.12g} and the least is {float(shares.min()):.6g}."
+    )
+
+
+def require_valid(valid: Tensor, target: Tensor, classes: int) -> None:
+    """Report the rows that are not `valid`. On CUDA this does not wait for the device."""
+    if valid.is_cuda:
+        torch._assert_async(valid.all(), "pyfamilywise: a target is out of range")
+    elif not valid.all():
+        reject_row(target, classes, int(valid.reshape(-1).byte().argmin()))
+
+
+def require_labels_in_range(labels: Tensor, classes: int, ignore_index: int) -> None:
+    valid = (labels.clamp(0, classes - 1) == labels) | (labels == ignore_index)
+    require_valid(valid, labels, classes)
+
+
+def as_rows(input: Tensor, dim: int) -> Tensor:
+    """Check `input`, and view it as (outer, K, inner) around `dim`, or as (outer, K)."""
+    check_floats("input", input)
+    if not -input.ndim <= dim < input.ndim:
+        raise IndexError(f"dim={dim} is out of range for input of shape {tuple(input.shape)}")
+    shape, dim = input.shape, dim % input.ndim
+    check_classes(shape[dim], shape)
+    if dim == input.ndim - 1:
+        return input if dim == 1 else input.reshape(-1, shape[dim])
+    return input.reshape(
+        math.prod(list(shape[:dim])), shape[dim], math.prod(list(shape[dim + 1 :]))
+    )

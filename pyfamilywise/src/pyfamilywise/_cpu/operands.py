@@ -1,0 +1,62 @@
+"""The compiled kernels for this processor, and tensors in the form that csrc/module.cpp parses.
+
+The kernels get bare addresses, so the caller keeps each tensor alive until the kernel returns.
+"""
+
+import importlib
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._spec import Spec
+
+# torch's own choice, which the environment variable ATEN_CPU_CAPABILITY can lower.
+_BUILD = {"AVX512": "_avx512", "AVX2": "_avx2"}.get(torch.backends.cpu.get_cpu_capability())
+kernels: Any = importlib.import_module(f".{_BUILD or '_default'}", __package__)
+
+_DTYPES = {torch.float64: 0, torch.float32: 1, torch.bfloat16: 2, torch.float16: 3}
+
+
+def view(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.data_ptr(), _DTYPES[tensor.dtype], tensor.shape, tensor.stride()
+
+
+def problem(
+    spec: Spec,
+    logits: Tensor,
+    target: Tensor | None,
+    weight: Tensor | None,
+    state: Tensor,
+    support: Tensor,
+) -> tuple[tuple[Any, ...], list[Tensor]]:
+    """The kernels' `Problem`, and the contiguous tensors that it points into."""
+    alive = [state.contiguous(), support.contiguous()]
+    labels, proportions, class_weights = 0, None, 0
+    if target is not None:
+        if target.dtype is torch.int64:
+            alive.append(target.contiguous())
+            labels = alive[-1].data_ptr()
+        else:
+            proportions = view(target)
+    if weight is not None:
+        alive.append(weight.contiguous())
+        class_weights = alive[-1].data_ptr()
+    classes = logits.shape[1]
+    operands = (
+        spec.kind,
+        logits.numel() // classes,
+        classes,
+        view(logits),
+        labels,
+        proportions,
+        class_weights,
+        spec.ignore_index,
+        spec.smoothing,
+        spec.dtype is torch.float64,
+        alive[0].data_ptr(),
+        alive[1].data_ptr(),
+        support.shape[-1] - 1 if support.numel() else 0,
+        torch.get_num_threads(),
+    )
+    return operands, alive

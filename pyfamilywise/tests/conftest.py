@@ -1,0 +1,68 @@
+"""The paths that the conformance tests run over."""
+
+import importlib
+import importlib.util
+import os
+import sys
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from pyfamilywise import _backends, _cpu, _portable
+
+GPU = torch.cuda.is_available()
+if not GPU:
+    os.environ["TRITON_INTERPRET"] = "1"
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=30,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+BUILDS = {"AVX512": ["avx512", "avx2"], "AVX2": ["avx2"]}.get(
+    torch.backends.cpu.get_cpu_capability(), []
+) + ["default"]
+
+
+def use_build(build, monkeypatch):
+    kernels, current = importlib.import_module(f"pyfamilywise._cpu._{build}"), _cpu.kernels
+    for name, module in list(sys.modules.items()):
+        if name.startswith("pyfamilywise.") and getattr(module, "kernels", None) is current:
+            monkeypatch.setattr(module, "kernels", kernels)
+
+
+@pytest.fixture(params=BUILDS)
+def build(request, monkeypatch):
+    """Each build of the C++ kernels that this processor can run."""
+    use_build(request.param, monkeypatch)
+
+
+@pytest.fixture(params=[*BUILDS, "portable", "triton"])
+def path(request, monkeypatch):
+    """Sends every call down one path. Tensors made in the test are on that path's device."""
+    name, device = request.param, "cpu"
+    if name in BUILDS:
+        use_build(name, monkeypatch)
+    else:
+        backend = _portable
+        if name == "triton":
+            pytest.importorskip("triton")
+            backend = importlib.import_module("pyfamilywise._triton")
+        monkeypatch.setattr(_backends, "select", lambda logits: backend)
+        device = "cuda" if GPU else "cpu"
+    torch.set_default_device(None if device == "cpu" else device)
+    yield name
+    torch.set_default_device(None)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    threads = torch.get_num_threads()
+    torch.manual_seed(0)
+    yield
+    torch.set_num_threads(threads)
