@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import hydra
+import torch
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -24,6 +25,7 @@ def _by_profile(values: Mapping[str, Any], *, _root_: DictConfig) -> Any:
 
 
 OmegaConf.register_new_resolver("by_profile", _by_profile)
+OmegaConf.register_new_resolver("devices", lambda: ["cpu", "cuda"][: 1 + torch.cuda.is_available()])
 OmegaConf.register_new_resolver("range", lambda count: list(range(count)))
 
 

@@ -1,15 +1,18 @@
 """Downloads that appear only when they are whole."""
 
+import difflib
+import functools
+import hashlib
 import sys
 import tarfile
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import filelock
 import pooch
 
-from ..base.errors import MissingDataError
+from ..base.errors import ExperimentError, MissingDataError
 
 pooch.get_logger().setLevel("WARNING")
 
@@ -23,7 +26,10 @@ def fetch(
     optional: bool = False,
     unpack: Callable[..., object] | None = None,
 ) -> list[Path]:
-    """Make sure that the `wanted` files, which share a folder, exist. `unpack` is a pooch processor."""
+    """Make sure that the `wanted` files, which share a folder, exist.
+
+    `known_hash` is one that pooch checks, or "git:" and a blob's. `unpack` is a pooch processor.
+    """
     if not (missing := [path for path in wanted if not path.exists()]):
         return list(wanted)
     folder = wanted[0].parent
@@ -37,9 +43,11 @@ def fetch(
         ):
             if missing := [path for path in missing if not path.exists()]:
                 name = "archive" if unpack else wanted[0].name
-                pooch.retrieve(
-                    url, known_hash, name, scratch, unpack, progressbar=sys.stderr.isatty()
-                )
+                blob = known_hash[4:] if known_hash and known_hash.startswith("git:") else None
+                bar = sys.stderr.isatty()
+                pooch.retrieve(url, None if blob else known_hash, name, scratch, unpack, None, bar)
+                if blob:
+                    _check_git_blob(Path(scratch, name), blob)
                 arrived = {path.name: path for path in Path(scratch).rglob("*")}
                 for path in missing:
                     arrived[path.name].replace(path)
@@ -51,3 +59,27 @@ def fetch(
             optional,
         ) from None
     return list(wanted)
+
+
+@functools.cache
+def pinned_hashes(collection: str) -> dict[str, str]:
+    """The hash of each file of a collection, by its path there."""
+    lines = Path(__file__).with_name(f"{collection}.sha256").read_text().splitlines()
+    return {path: f"sha256:{digest}" for digest, path in map(str.split, lines)}
+
+
+def unknown_name(name: str, known: Iterable[str]) -> ExperimentError:
+    by_lower_case = {other.lower(): other for other in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, cutoff=0.3)
+    hint = (
+        f": the nearest names are {', '.join(map(by_lower_case.__getitem__, nearest))}"
+        if nearest
+        else ""
+    )
+    return ExperimentError(f"there is no dataset={name}{hint}")
+
+
+def _check_git_blob(path: Path, digest: str) -> None:
+    data = path.read_bytes()
+    if hashlib.sha1(b"blob %d\0%b" % (len(data), data)).hexdigest() != digest:
+        raise ValueError(f"its git blob hash is not {digest}")

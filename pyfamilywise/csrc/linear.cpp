@@ -11,8 +11,7 @@ void sift_row(const Shortlist& list, int64_t row, Search<T>& search, const Line&
   T* const bounds = static_cast<T*>(list.bounds) + 2 * row;
   int32_t* const classes = list.classes + row * list.capacity;
   const int before = list.sizes[row];
-  search.reset(1);
-  search.lower = bounds[0], search.slack = bounds[1], search.size = before;
+  search.resume(before, bounds[0], bounds[1]);
   std::copy_n(values, before, search.values.get());
   std::copy_n(classes, before, search.indices.get());
 

@@ -6,8 +6,6 @@
 
 namespace {
 
-static_assert(sizeof(void*) == sizeof(long long), "addresses are parsed as long long");
-
 int parse_address(PyObject* object, void* out) {
   void* address = PyLong_AsVoidPtr(object);
   std::memcpy(out, &address, sizeof address);
@@ -68,13 +66,15 @@ PyObject* py_forward(PyObject*, PyObject* args) {
   int reduction;
   double tolerance;
   if (!PyArg_ParseTuple(args, "O&O&id", parse_problem, &problem, parse_address, &loss, &reduction, &tolerance)) return nullptr;
-  Totals totals;
-  PyObject* none = run([&] { totals = forward(problem, reduction ? nullptr : loss, tolerance); });
-  if (!none) return nullptr;
-  Py_DECREF(none);
-  const double divisor = reduction == 1 ? totals.weight : 1;
-  if (reduction) with_compute_type(problem.wide, [&](auto zero) { *static_cast<decltype(zero)*>(loss) = totals.loss / divisor; });
-  return Py_BuildValue("dL", divisor, static_cast<long long>(totals.invalid_row));
+  double divisor = 1;
+  long long invalid_row = -1;
+  PyObject* none = run([&] {
+    const Totals totals = forward(problem, reduction ? nullptr : loss, tolerance);
+    divisor = reduction == 1 ? totals.weight : 1, invalid_row = totals.invalid_row;
+    if (reduction) with_compute_type(problem.wide, [&](auto zero) { *static_cast<decltype(zero)*>(loss) = totals.loss / divisor; });
+  });
+  Py_XDECREF(none);
+  return none ? Py_BuildValue("dL", divisor, invalid_row) : nullptr;
 }
 
 PyObject* py_backward(PyObject*, PyObject* args) {

@@ -85,6 +85,12 @@ class Search {
     slack = 0, size = 0, limit_ = kFew, mass_ = mass;
   }
 
+  // Continues a search whose candidates have been put back into `values` and `indices`.
+  void resume(int candidates, T bound, T margin) {
+    reset(1);
+    size = candidates, lower = bound, slack = margin, limit_ = std::max(2 * size, kFew);
+  }
+
   // Takes up to kBlock logits, of which the first has class `first`.
   INLINE void feed(const T* z, int n, uint32_t first) {
     if (size > limit_) prune();

@@ -7,7 +7,6 @@ import sys
 
 import pytest
 import torch
-from hypothesis import HealthCheck, settings
 
 from pyfamilywise import _backends, _cpu, _portable
 
@@ -15,14 +14,6 @@ GPU = torch.cuda.is_available()
 if not GPU:
     os.environ["TRITON_INTERPRET"] = "1"
 
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    deadline=None,
-    max_examples=30,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("seeded")
 
 BUILDS = {"AVX512": ["avx512", "avx2"], "AVX2": ["avx2"]}.get(
     torch.backends.cpu.get_cpu_capability(), []

@@ -121,16 +121,18 @@ def test_dtypes_come_out_as_in_cross_entropy(loss, autocast, dtype, target_dtype
 
 @pytest.mark.parametrize(
     ("module", "loss"),
-    zip(
-        [
-            fw.FamilywiseLoss,
-            fw.SparsemaxLoss,
-            fw.FitzpatrickSparsemaxLoss,
-            fw.LogisticLoss,
-            fw.FitzpatrickLogisticLoss,
-        ],
-        LOSSES,
-        strict=True,
+    list(
+        zip(
+            [
+                fw.FamilywiseLoss,
+                fw.SparsemaxLoss,
+                fw.FitzpatrickSparsemaxLoss,
+                fw.LogisticLoss,
+                fw.FitzpatrickLogisticLoss,
+            ],
+            LOSSES,
+            strict=True,
+        )
     ),
 )
 def test_modules_and_reductions(module, loss):

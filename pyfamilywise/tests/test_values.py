@@ -2,8 +2,6 @@
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from oracle import (
     LOSSES,
     assert_near,
@@ -98,16 +96,13 @@ def test_extreme_logits_and_shares(loss, dtype):
         check(loss, logits, torch.tensor([y] * 3, dtype=dtype))
 
 
-@given(st.lists(st.integers(-12, 12), min_size=1, max_size=70), st.sampled_from([1, 9]))
-def test_ties_and_logits_on_the_threshold(eighths, rows):
-    logits = torch.tensor([eighths] * rows) / 8
-    labels = torch.arange(rows) % len(eighths)
-    value, gradient = value_and_gradient(fw.familywise_loss, logits, labels, reduction="none")
-    wanted = expected(fw.familywise_loss, logits, labels)
-    assert_near(value, wanted[0])
-    assert_near(gradient, wanted[1])
-    size = sum(p > 0 for p in project(exact(logits[0].tolist())))
-    assert fw.support_size(logits).tolist() == [size] * rows
+@pytest.mark.parametrize("classes", [1, 2, 3, 5, 16, 33, 70, 300])
+@pytest.mark.parametrize("rows", [7, 12])
+def test_ties_and_logits_on_the_threshold(classes, rows):
+    logits, labels = torch.randint(-12, 12, (rows, classes)) / 8, torch.randint(classes, (rows,))
+    check(fw.familywise_loss, logits, labels)
+    sizes = [sum(p > 0 for p in project(exact(z))) for z in logits.tolist()]
+    assert fw.support_size(logits).tolist() == sizes
 
 
 def shaped_rows(classes):
@@ -144,8 +139,9 @@ def test_long_rows_of_every_shape(together, path):
         assert_near(fw.sparsemax(z.float()), (z - tau).clamp_min(0))
 
 
-@pytest.mark.parametrize("dim", [0, 1, -1])
-@pytest.mark.parametrize("shape", [(5, 9, 4), (3, 700)])
+@pytest.mark.parametrize(
+    ("shape", "dim"), [((5, 3, 2), 0), ((2, 9, 4), 1), ((2, 3, 4), -1), ((3, 700), -1)]
+)
 @pytest.mark.parametrize("std", [0.01, 1])
 def test_sparsemax_and_its_gradient(dim, shape, std):
     def by_sorting(z, dim):

@@ -1,6 +1,8 @@
 """Fast familywise, sparsemax and Fitzpatrick losses for PyTorch."""
 
 from . import baselines
+from ._linear import linear_familywise_loss
+from ._linear.module import LinearFamilywiseLoss
 from ._losses import (
     familywise_loss,
     fitzpatrick_logistic_loss,
@@ -22,6 +24,7 @@ __all__ = [
     "FamilywiseLoss",
     "FitzpatrickLogisticLoss",
     "FitzpatrickSparsemaxLoss",
+    "LinearFamilywiseLoss",
     "LogisticLoss",
     "SparsemaxLoss",
     "baselines",
@@ -29,6 +32,7 @@ __all__ = [
     "familywise_loss",
     "fitzpatrick_logistic_loss",
     "fitzpatrick_sparsemax_loss",
+    "linear_familywise_loss",
     "logistic_loss",
     "sparsemax",
     "sparsemax_loss",

@@ -3,7 +3,6 @@
 import functools
 import importlib
 import importlib.util
-from collections.abc import Iterable
 from typing import Protocol, cast
 
 from torch import Tensor
@@ -21,6 +20,13 @@ class Backend(Method, Protocol):
     def sparsemax_backward(
         self, logits: Tensor, state: Tensor, support: Tensor, upstream: Tensor
     ) -> Tensor: ...
+
+
+class ListingBackend(Backend, Protocol):
+    """A backend other than the CPU's, whose fused layer has kernels of its own."""
+
+    def list_support(self, logits: Tensor, capacity: int) -> tuple[Tensor, Tensor]:
+        """Each row's support, padded, and its size: -1 above `capacity`, or for NaN or +inf."""
 
 
 def select(logits: Tensor) -> Backend:

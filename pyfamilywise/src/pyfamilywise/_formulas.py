@@ -126,7 +126,7 @@ def gradient(
     if spec.kind == FAMILYWISE:
         share = own if spread is None else own + spread.sum(1, keepdim=True)
         level = scale * share / state[COUNT].unsqueeze(1).nan_to_num(1.0)
-        result = torch.where(logits > state[CUT].unsqueeze(1), level, 0 * level.detach())
+        result = torch.where(logits > state[CUT].unsqueeze(1), level, 0 * level)
     else:
         result = prediction(spec, logits, target, state) * scale
     if spread is not None:

@@ -16,7 +16,7 @@ class _Loss(nn.Module):
         self.reduction = reduction
 
 
-class _WeightedLoss(_Loss):
+class WeightedLoss(_Loss):
     weight: Tensor | None
 
     def __init__(
@@ -33,7 +33,7 @@ class _WeightedLoss(_Loss):
         self.label_smoothing = label_smoothing
 
 
-class FamilywiseLoss(_WeightedLoss):
+class FamilywiseLoss(WeightedLoss):
     """`familywise_loss` as a module: a drop-in for `nn.CrossEntropyLoss`."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from . import _backends
 from ._spec import FIELDS, Spec, row_shape
 
-_SPEC = "int kind, ScalarType dtype, SymInt ignore_index, float smoothing"
+SPEC = "int kind, ScalarType dtype, SymInt ignore_index, float smoothing"
 _SAVED = "Tensor state, Tensor support, Tensor upstream"
 
 
@@ -107,13 +107,13 @@ def _fake_gradient(logits: Tensor, *_: Any) -> Tensor:
 
 forward = define(
     "forward",
-    f"(Tensor logits, Tensor? target, Tensor? weight, {_SPEC}) -> (Tensor, Tensor, Tensor)",
+    f"(Tensor logits, Tensor? target, Tensor? weight, {SPEC}) -> (Tensor, Tensor, Tensor)",
     _forward,
     _fake_forward,
 )
 backward = define(
     "backward",
-    f"(Tensor logits, Tensor? target, Tensor? weight, {_SAVED}, {_SPEC}) -> Tensor",
+    f"(Tensor logits, Tensor? target, Tensor? weight, {_SAVED}, {SPEC}) -> Tensor",
     _backward,
     _fake_gradient,
 )

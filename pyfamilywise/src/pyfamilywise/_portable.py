@@ -129,7 +129,7 @@ def forward(spec: Spec, logits: Tensor, target: Tensor | None, weight: Tensor | 
         tau, losses = _fitzpatrick.solve(logits - peak, y, index)
         losses = torch.where(gap.isinf(), gap, losses)
 
-    losses = (losses + (peak - peak)).squeeze(1)
+    losses = losses.squeeze(1) + (peak - peak).squeeze(1)
     if y is None:
         losses = losses.masked_fill(target == spec.ignore_index, 0)
     loss, divisor = _formulas.reduce(spec, losses, target, weight)
@@ -162,3 +162,10 @@ def backward(
 
 def sparsemax_backward(logits: Tensor, state: Tensor, support: Tensor, upstream: Tensor) -> Tensor:
     return _laid_out_like(logits, _formulas.sparsemax_backward(logits, state, upstream))
+
+
+def list_support(logits: Tensor, capacity: int) -> tuple[Tensor, Tensor]:
+    count = threshold(logits, logits.dtype, 1)[3][:, 0]
+    count = count.masked_fill(logits.amax(1) == -torch.inf, 0)
+    sizes = torch.where(count <= capacity, count, -1).int()
+    return logits.topk(max(1, int(sizes.max())), 1).indices.int(), sizes

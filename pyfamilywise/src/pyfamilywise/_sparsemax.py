@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from . import _checks, _formulas, _ops
-from ._spec import SPARSEMAX, Spec, compute_dtype
+from ._spec import SPARSEMAX, compute_dtype
 
 
 def sparsemax(input: Tensor, dim: int = -1) -> Tensor:
@@ -28,7 +28,7 @@ class _Sparsemax(torch.autograd.Function):
 
     @staticmethod
     def forward(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        options = Spec(SPARSEMAX, compute_dtype(logits.dtype))[:4]
+        options = SPARSEMAX, compute_dtype(logits.dtype), -100, 0.0
         rows, state, support = _ops.forward(logits, None, None, *options)
         # With no target, the gradient of the sparsemax loss is sparsemax itself.
         shares = _ops.backward(logits, None, None, state, support, torch.ones_like(rows), *options)

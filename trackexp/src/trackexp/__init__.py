@@ -1,8 +1,19 @@
 """A small, crash-safe experiment logger that writes plain files."""
 
 from ._format import FormatError
+from ._provenance import hardware
 from ._records import Record, find, records
 from ._run import Run, init
 from ._tables import read_metrics, read_runs
 
-__all__ = ["FormatError", "Record", "Run", "find", "init", "read_metrics", "read_runs", "records"]
+__all__ = [
+    "FormatError",
+    "Record",
+    "Run",
+    "find",
+    "hardware",
+    "init",
+    "read_metrics",
+    "read_runs",
+    "records",
+]

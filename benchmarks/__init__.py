@@ -1,0 +1,1 @@
+"""The speed and memory targets, each measured beside its peer."""

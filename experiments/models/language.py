@@ -1,0 +1,56 @@
+"""Language models, cut in two before their output layer."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ..base.errors import ExperimentError, MissingDataError
+
+
+class LanguageModel(NamedTuple):
+    module: nn.Module
+    encode: Callable[[str], list[int]]
+    features: Callable[[Tensor], Tensor]  # Tokens (B, T) to the output layer's input (B, T, D).
+    head: nn.Linear
+
+
+def pretrained(name: str) -> LanguageModel:
+    try:
+        import transformers
+    except ImportError:
+        raise ExperimentError("this needs transformers: pip install '.[language]'") from None
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        model = transformers.AutoModelForCausalLM.from_pretrained(
+            name, use_safetensors=True
+        ).float()
+    except OSError as error:
+        cause = str(error).splitlines()[0]
+        raise MissingDataError(
+            f"model={name} could not be loaded ({cause}). It may also be a folder."
+        ) from None
+    return LanguageModel(
+        model,
+        tokenizer.encode,
+        lambda tokens: model.base_model(tokens, use_cache=False).last_hidden_state,
+        model.get_output_embeddings(),
+    )
+
+
+def tiny(width: int = 32) -> LanguageModel:
+    """A byte-level stand-in, with tied weights."""
+    embedding, recurrence = nn.Embedding(256, width), nn.GRU(width, width, batch_first=True)
+    head = nn.Linear(width, 256, bias=False)
+    head.weight = embedding.weight
+    with torch.no_grad():
+        head.weight.mul_(0.3)
+    return LanguageModel(
+        nn.ModuleList([embedding, recurrence, head]),
+        lambda text: list(text.encode()),
+        lambda tokens: recurrence(embedding(tokens))[0],
+        head,
+    )

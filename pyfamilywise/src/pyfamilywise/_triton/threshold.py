@@ -1,0 +1,202 @@
+"""The forward pass, in two steps.
+
+`summarise` streams the logits once, over as many programs as there are tiles, and keeps each
+group's maximum. The threshold of those maxima is a lower bound of the row's, so `solve` reads
+again only the few *hot* groups whose maximum lies above it. csrc/search.h explains the iteration.
+"""
+
+import triton
+import triton.language as tl
+
+from .tiles import (
+    COUNT,
+    CUT,
+    FAMILYWISE,
+    FITZPATRICK,
+    INF,
+    PEAK,
+    SHARE,
+    SPARSEMAX,
+    TAU,
+    UNSPECIALISED,
+    classes_of,
+    from_bits,
+    label_share,
+    read_label,
+    row_start,
+    spread_shares,
+)
+
+# fmt: off
+
+@triton.jit
+def _summarise_tile(
+    z_row, z_class, y_row, y_class, weight, smoothing, maxima, sums, row, tile, wanted, classes, groups,
+    COMPUTE: tl.constexpr, GROUP: tl.constexpr, TILE: tl.constexpr,
+):
+    group = tile * TILE + tl.arange(0, TILE)
+    k = classes_of(group, GROUP)
+    z = tl.load(z_row + k * z_class, (k < classes) & wanted, -INF).to(COMPUTE)
+    top = tl.max(tl.where(z != z, INF, z), 1)  # A maximum would skip NaN.
+    tl.store(maxima + row * groups + group, top, group < groups)
+    if sums is not None:
+        shares = spread_shares(y_row, y_class, weight, smoothing, k, classes, COMPUTE)
+        finite_top = tl.where(tl.abs(top) < INF, top, 0.0)
+        gaps = shares * tl.where(shares != 0, finite_top[:, None] - z, 0.0)
+        squares = tl.where(shares < 0, INF, shares * shares)  # INF marks a negative share.
+        at = sums + 3 * row * groups + group
+        tl.store(at, tl.sum(shares, 1), group < groups)
+        tl.store(at + groups, tl.sum(gaps, 1), group < groups)
+        tl.store(at + 2 * groups, tl.sum(squares, 1), group < groups)
+
+
+@triton.jit(do_not_specialize=UNSPECIALISED)
+def summarise(
+    logits, z_outer, z_class, z_inner, labels, proportions, y_outer, y_class, y_inner, weight,
+    maxima, inner, classes, groups, ignore_index, smoothing_bits, sums,
+    COMPUTE: tl.constexpr, GROUP: tl.constexpr, TILE: tl.constexpr,
+):
+    program, tiles = tl.program_id(0).to(tl.int64), tl.cdiv(groups, TILE)
+    row = program // tiles
+    _, ignored = read_label(labels, row, classes, ignore_index)
+    if proportions is not None:
+        proportions = row_start(proportions, row, inner, y_outer, y_inner)
+    _summarise_tile(
+        row_start(logits, row, inner, z_outer, z_inner), z_class, proportions, y_class, weight,
+        from_bits(smoothing_bits), maxima, sums, row, program % tiles, ~ignored, classes, groups,
+        COMPUTE, GROUP, TILE,
+    )
+
+
+@triton.jit
+def _bound_from_maxima(maxima, groups, MASS: tl.constexpr, SPAN: tl.constexpr):
+    """The row's peak, and a lower bound of its threshold relative to that."""
+    tops = tl.full((SPAN,), -INF, maxima.dtype.element_ty)
+    for first in range(0, groups, SPAN):
+        group = first + tl.arange(0, SPAN)
+        tops = tl.maximum(tops, tl.load(maxima + group, group < groups, -INF))
+    peak = tl.max(tops, 0).to(tl.float64)
+    x = tops.to(tl.float64) - tl.where(tl.abs(peak) < INF, peak, 0.0)
+    bound = tl.full((), -MASS, tl.float64)
+    for _ in range(4):
+        count = tl.sum((x > bound).to(tl.int32), 0)
+        bound = tl.maximum(bound, (tl.sum(tl.where(x > bound, x, 0.0), 0) - MASS) / tl.maximum(count, 1))
+    return peak, bound
+
+
+@triton.jit
+def _read_hot(z_row, z_class, hot, hot_count, first, classes, COMPUTE: tl.constexpr, GROUP: tl.constexpr, TILE: tl.constexpr):
+    slot = first + tl.arange(0, TILE)
+    k = classes_of(tl.load(hot + slot, slot < hot_count, 0), GROUP)
+    present = (slot < hot_count)[:, None] & (k < classes)
+    return k, present, tl.load(z_row + k * z_class, present, -INF).to(COMPUTE)
+
+
+@triton.jit(do_not_specialize=UNSPECIALISED)
+def solve(
+    logits, z_outer, z_class, z_inner, labels, proportions, y_outer, y_class, y_inner, weight,
+    maxima, inner, classes, groups, ignore_index, smoothing_bits, sums,
+    hot, state, losses, valid, rows, tolerance, listed, capacity,
+    COMPUTE: tl.constexpr, GROUP: tl.constexpr, TILE: tl.constexpr,
+    KIND: tl.constexpr, SPAN: tl.constexpr, HOT_TILE: tl.constexpr, ONE_TILE: tl.constexpr,
+):
+    MASS: tl.constexpr = 2 if KIND == FITZPATRICK else 1
+    row, smoothing = tl.program_id(0).to(tl.int64), from_bits(smoothing_bits)
+    label, ignored = read_label(labels, row, classes, ignore_index)
+    z_row = row_start(logits, row, inner, z_outer, z_inner)
+    if proportions is not None:
+        proportions = row_start(proportions, row, inner, y_outer, y_inner)
+    if ONE_TILE:  # A launch of its own would cost more than the work.
+        _summarise_tile(
+            z_row, z_class, proportions, y_class, weight, smoothing, maxima, sums, row, 0, ~ignored,
+            classes, groups, COMPUTE, GROUP, TILE,
+        )
+        tl.debug_barrier()
+    maxima, hot = maxima + row * groups, hot + row * groups
+    top, tau = _bound_from_maxima(maxima, groups, MASS, SPAN)
+    finite = tl.abs(top) < INF
+    peak = tl.where(finite, top, 0.0)
+
+    # List the hot groups, and add up the groups' sums.
+    zero = tl.zeros((), tl.float64)
+    share, gap, own_squares, cut = zero, zero, zero, zero - INF
+    hot_count = tl.zeros((), tl.int32)
+    for first in range(0, groups, SPAN):
+        group = first + tl.arange(0, SPAN)
+        tops = tl.load(maxima + group, group < groups, -INF).to(tl.float64)
+        reach = tops - peak
+        if sums is not None:
+            at = sums + 3 * row * groups + group
+            shares = tl.load(at, group < groups, 0.0).to(tl.float64)
+            gaps = tl.load(at + groups, group < groups, 0.0) - shares * tl.where(tops > -INF, reach, 0.0)
+            share, gap = share + tl.sum(shares, 0), gap + tl.sum(gaps, 0)
+            own_squares += tl.sum(tl.load(at + 2 * groups, group < groups, 0.0).to(tl.float64), 0)
+            if KIND == FITZPATRICK:
+                reach += shares
+        elif KIND == FITZPATRICK:
+            reach += (group == label // GROUP).to(tl.float64)
+        is_hot = reach > tl.where(finite, tau, INF)
+        tl.store(hot + hot_count + tl.cumsum(is_hot.to(tl.int32), 0) - 1, group, is_hot)
+        hot_count += tl.sum(is_hot.to(tl.int32), 0)
+        cut = tl.maximum(cut, tl.max(tl.where(is_hot, -INF, tops), 0))
+    tl.debug_barrier()
+
+    # Newton's method. The cut ends as the largest logit outside the support.
+    count, squares, before, unsettled = zero, zero, zero + INF, finite
+    while unsettled:
+        count, total, squares, least = zero, zero, zero, zero + INF
+        for first in range(0, hot_count, HOT_TILE):
+            k, present, z = _read_hot(z_row, z_class, hot, hot_count, first, classes, COMPUTE, GROUP, HOT_TILE)
+            x = z.to(tl.float64) - peak
+            if KIND == FITZPATRICK:
+                if proportions is not None:
+                    x += tl.load(proportions + k * y_class, present, 0.0).to(COMPUTE).to(tl.float64)
+                else:
+                    x += (k == label).to(tl.float64)
+            inside = x > tau
+            kept = tl.where(inside, x, 0.0)
+            count += tl.sum(inside.to(tl.int32)).to(tl.float64)
+            total += tl.sum(kept)
+            least = tl.minimum(least, tl.min(tl.where(inside, x, INF)))
+            cut = tl.maximum(cut, tl.max(tl.where(inside, -INF, z)).to(tl.float64))
+            if KIND != FAMILYWISE:
+                squares += tl.sum(kept * kept)
+        tau = tl.maximum(tau, (total - MASS) / count)
+        squares += tau * (count * tau - 2 * total)
+        unsettled, before = (least <= tau) & (count < before), count
+
+    in_range = ignored | ~ignored
+    if labels is not None:
+        own = label_share(label, weight, smoothing)
+        z_label = tl.load(z_row + tl.maximum(label, 0) * z_class).to(COMPUTE).to(tl.float64)
+        share, gap = share + own, gap + own * tl.where(own != 0, peak - z_label, 0.0)
+        own_squares, in_range = zero + 1, ignored | (label >= 0)
+    elif proportions is not None and KIND != FAMILYWISE:
+        in_range = (tl.abs(share - 1) <= tolerance) & (own_squares < INF)
+    if KIND == FAMILYWISE:
+        loss = share * (1 + tau) + gap
+    elif KIND == SPARSEMAX:
+        loss = tl.maximum((own_squares + squares) / 2 + share * tau + gap, 0.0)
+    else:
+        loss = tl.maximum(squares / 4 + share * tau + gap, 0.0)
+
+    spoil = top - top  # NaN unless the row is finite.
+    tl.store(losses + row, tl.where(ignored, 0.0, loss + spoil))
+    tl.store(valid + row, in_range)
+    field = tl.cast(rows, tl.int64)
+    tl.store(state + PEAK * field + row, peak + spoil)
+    tl.store(state + TAU * field + row, tau + spoil)
+    tl.store(state + CUT * field + row, cut + spoil)
+    tl.store(state + COUNT * field + row, count + spoil)
+    tl.store(state + SHARE * field + row, share)
+
+    if listed is not None:
+        listed += row * (1 + capacity)
+        size = tl.zeros((), tl.int32)
+        for first in range(0, tl.where(count <= capacity, hot_count, 0), HOT_TILE):
+            k, _, z = _read_hot(z_row, z_class, hot, hot_count, first, classes, COMPUTE, GROUP, HOT_TILE)
+            chosen = tl.reshape((z.to(tl.float64) > cut).to(tl.int32), (HOT_TILE * GROUP,))
+            place = size + tl.cumsum(chosen, 0)
+            tl.store(listed + place, tl.reshape(k, (HOT_TILE * GROUP,)), (chosen > 0) & (place <= capacity))
+            size += tl.sum(chosen, 0)
+        tl.store(listed, tl.where((count <= capacity) & (top < INF), size, -1))

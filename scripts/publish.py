@@ -1,0 +1,90 @@
+"""Make every table and figure, and the report, from results/ alone."""
+
+import argparse
+import os
+from pathlib import Path
+
+from . import markup, verdicts
+from .markup import Figure, Section
+from .sections import cifar100, language, mnist, proportions, support, timing, uci
+from .stored import Results, write_text
+from .verdicts import Claim
+
+SECTIONS = [timing, support, uci, mnist, cifar100, proportions, language]
+
+
+def _figure(figure: Figure, experiment: str, results: Path) -> str:
+    command = "make reproduce-quick" if figure.profile == "quick" else f"make {experiment}"
+    link = Path(os.path.relpath(figure.path, results)).as_posix()
+    origin = f"`{command}`, `profile={figure.profile}`, {markup.text(figure.hardware)}."
+    return f"![{figure.path.stem}]({link})\n\n{figure.caption}\n{origin}"
+
+
+def _summary(claims: list[Claim]) -> str:
+    lines = []
+    for word in verdicts.VERDICTS:
+        if own := [claim for claim in claims if claim.verdict.word == word]:
+            lines.append(f"**{word.capitalize()}**\n")
+            for claim in own:
+                reason = f"; {claim.verdict.reason}" if claim.verdict.reason else ""
+                lines.append(f"- {claim.text} ({claim.source}{reason})")
+            lines.append("")
+    return "\n".join(lines).strip()
+
+
+def publish(results: Path, figures: Path) -> None:
+    claims, body, choices = [], [], []
+    for module in SECTIONS:
+        experiment = module.__name__.rpartition(".")[2]
+        body.append(f"## {module.TITLE}")
+        choices.append(f"**{module.TITLE}** (`configs/{experiment}.yaml`)\n\n{module.CHOICES}")
+        if not (results / experiment / "runs.csv").exists():
+            unrun = verdicts.Verdict(verdicts.NOT_RUN)
+            claims.append(Claim(f"`make {experiment}`", module.TITLE, "", "no results", unrun))
+            body.append(f"There are no results. Run `make {experiment}`.")
+            continue
+        stored = Results.load(results / experiment, figures)
+        section: Section = module.section(stored)
+        claims += [verdicts.capped(claim, stored.profile) for claim in section.claims]
+        body += [
+            _figure(part, experiment, results) if isinstance(part, Figure) else part
+            for part in section.body
+        ]
+        if len(stored.missing):
+            body.append(
+                f"{len(stored.missing)} of {len(stored.runs)} declared runs are missing: see `{experiment}/runs.csv`."
+            )
+
+    rows = [
+        [
+            *claim[:4],
+            f"**{claim.verdict.word}**" + f": {claim.verdict.reason}" * bool(claim.verdict.reason),
+        ]
+        for claim in claims
+    ]
+    parts = [
+        "# What held, and what did not",
+        'The claims of "Gradient-as-retrieval: classification beyond cross entropy" and of the slides\n'
+        '"Learning with Fitzpatrick Losses". `make figures` writes this page from the CSV files beside it.',
+        _summary(claims),
+        "## The claims",
+        markup.markdown_table(["source", "claim", "the paper", "ours", "verdict"], rows),
+        verdicts.RULES,
+        *body,
+        "## Our choices where the papers are silent",
+        *choices,
+    ]
+    write_text("\n\n".join(parts) + "\n", results / "REPORT.md")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m scripts.publish", description=__doc__)
+    parser.add_argument("--results", type=Path, default=Path("results"))
+    parser.add_argument("--figures", type=Path, default=Path("figures"))
+    args = parser.parse_args()
+    publish(args.results, args.figures)
+    print(f"Wrote {args.results / 'REPORT.md'} and the figures in {args.figures}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Each experiment's tables, figures and verdicts, made from results/ alone."""

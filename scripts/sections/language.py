@@ -1,0 +1,78 @@
+"""Fine-tuning a language model with the fused output layer. The papers make no claim about it."""
+
+import pandas as pd
+
+from .. import markup, style
+from ..markup import Section
+from ..stored import Results, write_csv
+
+TITLE = "Fine-tuning a language model"
+CHOICES = """\
+- distilgpt2 in float32, under Prodigy, for 100 steps of 4 × 128 tokens, with two seeds.
+- The text is Python's reference topics without repeated paragraphs. 5% is held out to fit a
+  temperature, and another 5% for testing; each is cut to 4,096 tokens."""
+
+_COLUMNS = {
+    "step_seconds": ("step (s)", ".2f"),
+    "optimizer_seconds": ("of which the optimizer (s)", ".2f"),
+    "peak_megabytes": ("peak memory (MB)", ",.0f"),
+    "best_accuracy": ("best accuracy", ".1%"),
+    "final_accuracy": ("final accuracy", ".1%"),
+    "seconds_to_cross_entropy_best": ("time to cross entropy's best (s)", ".0f"),
+    "temperature": ("temperature", ".3f"),
+    "perplexity": ("perplexity", ".1f"),
+}
+
+
+def _summary(curves: pd.DataFrame) -> pd.DataFrame:
+    """From each loss's curve, averaged over the seeds."""
+    means = curves.groupby(["loss", "step"], as_index=False).mean(numeric_only=True)
+    goal, rows = means.loc[means["loss"] == "cross_entropy", "test_accuracy"].max(), []
+    for loss, own in means.groupby("loss"):
+        last = own.iloc[-1]
+        values = (
+            last["train_seconds"] / last["step"],
+            last["optimizer_seconds"] / last["step"],
+            own["peak_bytes"].max() / 1e6,
+            own["test_accuracy"].max(),
+            last["test_accuracy"],
+            own.loc[own["test_accuracy"] >= goal, "train_seconds"].min(),
+            last["temperature"],
+            last["perplexity"],
+        )
+        rows.append([loss, *values])
+    return pd.DataFrame(rows, columns=["loss", *_COLUMNS])
+
+
+def section(results: Results) -> Section:
+    curves = results.table()
+    figure, (left, right) = style.canvas(2)
+    for (loss, seed), run in curves.groupby(["loss", "seed"]):
+        look = style.look(str(loss), marker=".") | (
+            {"label": None} if seed != curves["seed"].min() else {}
+        )
+        left.plot(run["train_seconds"], 100 * run["test_accuracy"], **look)
+        right.plot(run["step"], run["support_size"], **look)
+    left.set(xlabel="training time (s)", ylabel="held-out next-token accuracy (%)")
+    right.set(xlabel="step", ylabel=r"mean support size $\bar{κ}$ (tokens)", yscale="log")
+    left.legend()
+    caption = (
+        "Fine-tuning with `linear_familywise_loss`, and with a linear layer and cross entropy."
+    )
+    drawn = style.save(figure, results, "language", caption, "A line for each seed.")
+
+    summary = _summary(curves)
+    write_csv(summary, results.folder / "table.csv")
+    rows = (
+        [
+            style.label(row["loss"]),
+            *(
+                "none" if pd.isna(row[key]) else format(row[key], spec)
+                for key, (_, spec) in _COLUMNS.items()
+            ),
+        ]
+        for row in summary.to_dict("records")
+    )
+    table = markup.markdown_table(["loss", *(title for title, _ in _COLUMNS.values())], rows)
+    note = "Means over the seeds. Memory is the whole process's. Perplexity is after temperature scaling."
+    return Section([], [drawn, table, note])

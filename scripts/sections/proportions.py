@@ -1,0 +1,118 @@
+"""The slides' table of label proportion estimation, and the four losses in two classes."""
+
+import pandas as pd
+import torch
+
+import pyfamilywise
+
+from .. import markup, style, verdicts
+from ..markup import Figure, Section
+from ..stored import Results, write_csv, write_text
+from ..verdicts import Claim
+
+TITLE = "Label proportion estimation"
+CHOICES = """\
+- Rows with no label are dropped, and each row's labels are scaled to sum to 1. Nominal features of
+  more than two values are one-hot. Dense features are standardised on the training set.
+- A linear model with no intercept minimises the summed loss plus λ/2 |W|². λ is chosen from 1e-4,
+  1e-3, …, 1e4 on 25% of the training set, with at most 100 iterations each from the fit before.
+  The refit has at most 1,000.
+- The score is the test mean of |prediction − y|², predicting with the loss's link.
+- cal500 gets a seeded 75/25 split. tmc2007-500 is a reduction of the slides' Tmc to 500 features."""
+
+_LOSSES = ["sparsemax", "fitzpatrick_sparsemax", "logistic", "fitzpatrick_logistic"]
+_SLIDES = pd.DataFrame.from_dict(
+    {
+        "birds": (0.531, 0.513, 0.519, 0.522),
+        "cal500": (0.035, 0.035, 0.034, 0.034),
+        "delicious": (0.051, 0.052, 0.056, 0.055),
+        "ecthr_a": (0.514, 0.514, 0.431, 0.423),
+        "emotions": (0.317, 0.318, 0.327, 0.320),
+        "flags": (0.186, 0.188, 0.184, 0.187),
+        "mediamill": (0.191, 0.203, 0.207, 0.220),
+        "scene": (0.363, 0.355, 0.344, 0.368),
+        "tmc": (0.151, 0.152, 0.161, 0.160),
+        "unfair": (0.149, 0.148, 0.157, 0.158),
+        "yeast": (0.186, 0.187, 0.183, 0.185),
+    },
+    orient="index",
+    columns=_LOSSES,
+)
+
+
+def _two_classes(results: Results) -> Figure:
+    figure, panels = style.canvas(2, sharey=True)
+    margin = torch.linspace(-4, 4, 401)
+    logits = torch.stack([margin, torch.zeros_like(margin)], 1)
+    for axes, share in zip(panels, (1.0, 0.7), strict=True):
+        target = torch.tensor([share, 1 - share]).expand_as(logits)
+        for name in _LOSSES:
+            loss = getattr(pyfamilywise, f"{name}_loss")
+            axes.plot(margin, loss(logits, target, reduction="none"), **style.look(name))
+        axes.set(xlabel="margin $z_1 - z_2$", title=f"y = ({share:g}, {1 - share:.1g})")
+    panels[0].set_ylabel("loss")
+    panels[0].legend()
+    caption = (
+        "The four losses for two classes. Each Fitzpatrick loss lies under its Fenchel-Young loss."
+    )
+    return style.save(figure, results, "proportions_two_classes", caption)
+
+
+def section(results: Results) -> Section:
+    final = results.table().dropna(subset="test_error")
+    ours = final.pivot(index="dataset", columns="loss", values="test_error").reindex(
+        columns=_LOSSES
+    )
+    slides = _SLIDES.reindex(ours.index)
+    write_csv(ours.join(slides.add_prefix("slides_")).reset_index(), results.folder / "table.csv")
+    gaps = (ours - slides).abs()
+
+    def cell(name: str, loss: str) -> str:
+        value = (
+            "not run"
+            if name not in ours.index or pd.isna(ours[loss][name])
+            else f"{ours[loss][name]:.3f}"
+        )
+        if name not in _SLIDES.index:
+            return value
+        far = name in gaps.index and gaps[loss][name] > 0.01
+        return f"{f'**{value}**' if far else value} ({_SLIDES[loss][name]:.3f})"
+
+    names = sorted(results.runs["dataset"].unique())
+    rows = (
+        [
+            markup.text(name) + " (a reduction of Tmc)" * (name == "tmc2007-500"),
+            *(cell(name, loss) for loss in _LOSSES),
+        ]
+        for name in names
+    )
+    table = markup.markdown_table(["data set", *map(style.label, _LOSSES)], rows)
+    table += "\n\nMean squared error on the test set, with the slides' in parentheses. Bold is more than 0.01 from them."
+    if unrun := [markup.text(name) for name in names if name not in ours.index]:
+        table += f"\nNot run: {', '.join(unrun)}."
+    write_text(f"{table}\n", results.folder / "table.md")
+
+    differences = [
+        verdicts.mean_interval(ours[f"fitzpatrick_{name}"] - ours[name])
+        for name in ("sparsemax", "logistic")
+    ]
+    compared = gaps.stack().dropna()
+    claims = [
+        Claim(
+            "Slides",
+            "Fitzpatrick and Fenchel-Young losses score alike",
+            "alike",
+            f"Fitzpatrick's error less Fenchel-Young's over {len(ours)} sets: sparsemax {differences[0]:+.4f}, logistic {differences[1]:+.4f}",
+            verdicts.within(max(abs(difference.estimate) for difference in differences), 0.01),
+        ),
+        Claim(
+            "Slides",
+            "Every squared error is as in the table",
+            "44 cells",
+            f"{(compared <= 0.01).sum()} of the {len(compared)} cells that we ran are within 0.01; the furthest is {compared.max():.3f} off"
+            if len(compared)
+            else "none of the slides' sets was run",
+            verdicts.within(compared.max(), 0.01),
+        ),
+    ]
+    return Section(claims, [table, _two_classes(results)])

@@ -1,0 +1,62 @@
+"""The files in results/."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+PROFILES = ["quick", "cpu", "paper"]  # From the smallest to the largest.
+
+
+def read_csv(path: Path) -> pd.DataFrame:
+    return pd.read_csv(path, keep_default_na=False, na_values=[""], float_precision="round_trip")
+
+
+def write_text(text: str, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"{path.name}.draft")
+    draft.write_text(text, "utf-8")
+    draft.replace(path)
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    write_text(table.to_csv(index=False, float_format="%.7g", lineterminator="\n"), path)
+
+
+class Results(NamedTuple):
+    """One experiment's collected results, of the largest profile that has any."""
+
+    folder: Path
+    figures: Path
+    profile: str
+    runs: pd.DataFrame
+
+    @classmethod
+    def load(cls, folder: Path, figures: Path) -> "Results":
+        runs = read_csv(folder / "runs.csv")
+        profile = max(runs.loc[runs["finished"], "profile"], key=PROFILES.index)
+        return cls(folder, figures, profile, runs[runs["profile"] == profile])
+
+    def table(self, name: str = "curves.csv") -> pd.DataFrame:
+        table = read_csv(self.folder / name)
+        return table[table["profile"] == self.profile]
+
+    def only(self, **values: object) -> "Results":
+        """The same, speaking of some of the runs."""
+        return self._replace(
+            runs=self.runs[(self.runs[list(values)] == pd.Series(values)).all(axis=1)]
+        )
+
+    @property
+    def reduced(self) -> bool:
+        return self.profile != "paper"
+
+    @property
+    def hardware(self) -> str:
+        done = self.runs[self.runs["finished"]]
+        threads = " or ".join(f"{count:g}" for count in sorted(done["threads"].unique()))
+        return f"{'; '.join(done['hardware'].unique())}, threads: {threads}"
+
+    @property
+    def missing(self) -> pd.DataFrame:
+        return self.runs[~self.runs["finished"]]

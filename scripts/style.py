@@ -1,0 +1,92 @@
+"""The look that all figures share."""
+
+import textwrap
+from typing import Any
+
+import matplotlib as mpl
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure as Canvas
+
+from .markup import Figure
+from .stored import Results
+
+# Okabe and Ito's colour-blind-safe palette. A loss has one colour everywhere; the paper's
+# implementations never share a figure with the slides' losses.
+_LOOKS = {
+    "familywise": ("familywise", "#D55E00", "-"),
+    "cross_entropy": ("cross entropy", "#0072B2", "-"),
+    "compiled_cross_entropy": ("cross entropy, compiled", "#0072B2", "--"),
+    "sparsemax": ("Fenchel-Young sparsemax", "#009E73", "-"),
+    "fitzpatrick_sparsemax": ("Fitzpatrick sparsemax", "#E69F00", "--"),
+    "logistic": ("Fenchel-Young logistic", "#56B4E9", "-"),
+    "fitzpatrick_logistic": ("Fitzpatrick logistic", "#CC79A7", "--"),
+    "naive": ("naive sort", "#000000", "-"),
+    "partition": ("partition (Theorem 4)", "#999999", "-"),
+    "heaps": ("heap of heaps", "#009E73", "-"),
+    "topk": ("topk", "#E69F00", "-"),
+    "topk_ada": ("topk-ada", "#CC79A7", "-"),
+    "theorem5": ("Theorem 5", "#000000", "--"),
+    "root": ("root of its equation", "#009E73", ":"),
+}
+PAIR = ["familywise", "cross_entropy"]
+
+mpl.rcParams.update(
+    {
+        "font.size": 9,
+        "axes.titlesize": 10,
+        "axes.grid": True,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "grid.alpha": 0.25,
+        "legend.frameon": False,
+        "savefig.dpi": 150,
+    }
+)
+
+
+def label(name: str) -> str:
+    return _LOOKS[name][0] if name in _LOOKS else name
+
+
+def look(name: str, **changes: Any) -> dict[str, Any]:
+    return dict(zip(("label", "color", "linestyle"), _LOOKS[name], strict=True)) | changes
+
+
+def canvas(panels: int = 1, width: float = 4.6, **options: Any) -> tuple[Canvas, list[Axes]]:
+    figure = Canvas((max(6, width * panels), 3.8), layout="constrained")
+    return figure, list(figure.subplots(1, panels, squeeze=False, **options)[0])
+
+
+def band(
+    axes: Axes, rows: pd.DataFrame, by: str, y: str, style: dict[str, Any], x: str | None = None
+) -> None:
+    """The median of `y` for each value of `by`, in a band from the 20% to the 80% quantile."""
+    groups = rows.groupby(by)
+    middle = groups[y].median()
+    along = middle.index if x is None else groups[x].median()
+    axes.plot(along, middle, **style)
+    axes.fill_between(
+        along,
+        groups[y].quantile(0.2),
+        groups[y].quantile(0.8),
+        color=style["color"],
+        alpha=0.2,
+        linewidth=0,
+    )
+
+
+def save(figure: Canvas, results: Results, name: str, caption: str, note: str = "") -> Figure:
+    """Write the PDF and the PNG, with their origin on their face."""
+    profile = f"profile={results.profile}" + ", not the paper's protocol" * results.reduced
+    gaps = f"{len(results.missing)} declared runs are missing." if len(results.missing) else ""
+    footer = " ".join(filter(None, [note, f"{profile}.", f"{results.hardware}.", gaps]))
+    lines = textwrap.fill(footer, int(17 * figure.get_figwidth()))
+    figure.supxlabel(lines, fontsize=7, color="#444444", parse_math=False)
+    results.figures.mkdir(parents=True, exist_ok=True)
+    figure.savefig(
+        results.figures / f"{name}.pdf",
+        metadata={"CreationDate": None, "Creator": None, "Producer": None},
+    )
+    figure.savefig(results.figures / f"{name}.png", metadata={"Software": None})
+    return Figure(results.figures / f"{name}.png", caption, results.profile, results.hardware)
