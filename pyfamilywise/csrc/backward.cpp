@@ -8,7 +8,8 @@ namespace {
 template <class T>
 class RowBackward {
  public:
-  RowBackward(const Problem& problem, const Tensor& gradient, bool zeroed) : p_(problem), gradient_(gradient), zeroed_(zeroed) {}
+  RowBackward(const Problem& problem, const Tensor& gradient, bool zeroed)
+      : p_(problem), gradient_(gradient), zeroed_(zeroed) {}
 
   void loss(int64_t row, double scale, int64_t begin, int64_t end) {
     if (p_.ignored(row)) return fill(row, 0, begin, end);
@@ -21,7 +22,9 @@ class RowBackward {
     if (!p_.spread_target() && listed(row)) {
       fill(row, 0, begin, end);
       const bool constant = p_.kind == Kind::kFamilywise;
-      for_listed(row, begin, end, [&](int64_t k) { out_.set(k, constant ? level_ : sparse_prediction<T>(logits_.get(k), 0)); });
+      for_listed(row, begin, end, [&](int64_t k) {
+        out_.set(k, constant ? level_ : sparse_prediction<T>(logits_.get(k), 0));
+      });
     } else {
       for_blocks(begin, end, [&](int64_t first, int n) { dense_block(row, first, n); });
     }
@@ -36,12 +39,15 @@ class RowBackward {
       fill(row, 0, 0, p_.classes);
       for_listed(row, 0, p_.classes, [&](int64_t k) { sum += upstream.get(k); });
       const double mean = sum / p_.at<T>(kCount, row);
-      return for_listed(row, 0, p_.classes, [&](int64_t k) { out_.set(k, T(upstream.get(k) - mean)); });
+      return for_listed(row, 0, p_.classes,
+                        [&](int64_t k) { out_.set(k, T(upstream.get(k) - mean)); });
     }
     alignas(64) T scratch[3][kBlock];
     auto on_support = [&](int64_t first, int n, T mean, auto body) INLINE_LAMBDA {
       const T *z = logits_.read(first, n, scratch[0]), *g = upstream.read(first, n, scratch[1]);
-      for_vectors<T>(n, [&](int i, int m) INLINE_LAMBDA { body(i, m, load(z + i, m, -kInf<T>) > cut_ ? load(g + i, m) - mean : Vec<T>{}); });
+      for_vectors<T>(n, [&](int i, int m) INLINE_LAMBDA {
+        body(i, m, load(z + i, m, -kInf<T>) > cut_ ? load(g + i, m) - mean : Vec<T>{});
+      });
     };
     for_blocks(0, p_.classes, [&](int64_t first, int n) {
       Vec<T> part{};
@@ -50,7 +56,8 @@ class RowBackward {
     });
     for_blocks(0, p_.classes, [&](int64_t first, int n) {
       T* out = out_.place(first, scratch[2]);
-      on_support(first, n, sum / p_.at<T>(kCount, row), [&](int i, int m, Vec<T> g) INLINE_LAMBDA { store(out + i, g, m); });
+      on_support(first, n, sum / p_.at<T>(kCount, row),
+                 [&](int i, int m, Vec<T> g) INLINE_LAMBDA { store(out + i, g, m); });
       out_.write(first, n, out);
     });
   }
@@ -94,9 +101,11 @@ class RowBackward {
   T at_label(int64_t label) {
     const T z = logits_.get(label);
     if (p_.kind == Kind::kFamilywise)
-      return (z > cut_ ? level_ : 0) - T(scale_ * (p_.class_weight<T>(label) * (1 - p_.smoothing + p_.smoothing / p_.classes)));
+      return (z > cut_ ? level_ : 0) - T(scale_ * (p_.class_weight<T>(label) *
+                                                   (1 - p_.smoothing + p_.smoothing / p_.classes)));
     if (!p_.logistic()) return sparse_prediction<T>(z, 1) - scale_;
-    if (p_.kind == Kind::kLogistic || z == -kInf<T>) return scale_ * std::expm1(double(z) - peak_ - tau_);
+    if (p_.kind == Kind::kLogistic || z == -kInf<T>)
+      return scale_ * std::expm1(double(z) - peak_ - tau_);
     positives_.clear(), positives_.add(z, 1), positives_.start(peak_, tau_);
     return scale_ * (positives_.maximiser(0) - 1);
   }
@@ -114,16 +123,21 @@ class RowBackward {
         store(out + i, prediction(load(z + i, m, peak), s) - scale * s, m);
       });
     };
-    if (p_.kind == Kind::kFamilywise) write([&](Vec<T> x, Vec<T>) INLINE_LAMBDA { return x > cut ? splat(level) : Vec<T>{}; });
-    else if (!p_.logistic()) write([&](Vec<T> x, Vec<T> s) INLINE_LAMBDA { return sparse_prediction(x, s); });
-    else write([&](Vec<T> x, Vec<T>) INLINE_LAMBDA { return scale * vexp(x - peak - tau); });
+    if (p_.kind == Kind::kFamilywise)
+      write([&](Vec<T> x, Vec<T>) INLINE_LAMBDA { return x > cut ? splat(level) : Vec<T>{}; });
+    else if (!p_.logistic())
+      write([&](Vec<T> x, Vec<T> s) INLINE_LAMBDA { return sparse_prediction(x, s); });
+    else
+      write([&](Vec<T> x, Vec<T>) INLINE_LAMBDA { return scale * vexp(x - peak - tau); });
 
     if (y && p_.kind == Kind::kFitzpatrickLogistic) {
       int places[kBlock];
       positives_.clear();
-      Positives::find(z, y, n, [&](int i) { places[positives_.size()] = i, positives_.add(z[i], y[i]); });
+      Positives::find(z, y, n,
+                      [&](int i) { places[positives_.size()] = i, positives_.add(z[i], y[i]); });
       positives_.start(peak, tau);
-      for (int i = 0; i < positives_.size(); ++i) out[places[i]] = scale * (positives_.maximiser(i) - positives_.share[i]);
+      for (int i = 0; i < positives_.size(); ++i)
+        out[places[i]] = scale * (positives_.maximiser(i) - positives_.share[i]);
     }
     out_.write(first, n, out);
   }
@@ -131,7 +145,8 @@ class RowBackward {
 
 }  // namespace
 
-void backward(const Problem& problem, const Upstream& upstream, const Tensor& gradient, bool zeroed) {
+void backward(const Problem& problem, const Upstream& upstream, const Tensor& gradient,
+              bool zeroed) {
   if (suits_across_rows(problem)) return backward_across_rows(problem, upstream, gradient);
   const Plan plan(problem.rows, problem.classes);
   with_compute_type(problem.wide, [&](auto zero) {
@@ -146,13 +161,16 @@ void backward(const Problem& problem, const Upstream& upstream, const Tensor& gr
   });
 }
 
-void sparsemax_backward(const Problem& problem, const Tensor& upstream, const Tensor& gradient, bool zeroed) {
+void sparsemax_backward(const Problem& problem, const Tensor& upstream, const Tensor& gradient,
+                        bool zeroed) {
   const Plan plan(problem.rows, problem.classes);
   with_compute_type(problem.wide, [&](auto zero) {
     run_tasks(plan.tasks, problem.threads, [&] {
-      return [&, rows = RowBackward<decltype(zero)>(problem, gradient, zeroed)](int64_t task) mutable {
-        for (int64_t row = plan.first_row(task); row < plan.first_row(task + 1); ++row) rows.sparsemax(row, upstream.row(row));
-      };
+      return
+          [&, rows = RowBackward<decltype(zero)>(problem, gradient, zeroed)](int64_t task) mutable {
+            for (int64_t row = plan.first_row(task); row < plan.first_row(task + 1); ++row)
+              rows.sparsemax(row, upstream.row(row));
+          };
     });
   });
 }

@@ -1,4 +1,5 @@
-// The paper's two CPU searches for the kappa that maximises H_kappa = (sum of the top kappa - 1) / kappa.
+// The paper's two CPU searches for the kappa that maximises H_kappa = (sum of the top kappa - 1) /
+// kappa.
 #include <functional>
 #include <optional>
 
@@ -29,8 +30,10 @@ struct Partition {
       std::nth_element(begin, middle, end, std::greater<T>());
       Top<T> larger = top;
       std::for_each(begin, middle, [&](T z) { larger.add(z); });
-      if (larger.rises_with(*middle)) top = larger, top.add(*middle), begin = middle + 1;
-      else end = middle;
+      if (larger.rises_with(*middle))
+        top = larger, top.add(*middle), begin = middle + 1;
+      else
+        end = middle;
     }
     return top;
   }
@@ -45,9 +48,11 @@ struct Heaps {
     return *attempt(logits, n, n, work);
   }
 
-  // Keeps the largest `kept` logits of each chunk. Fails if H still rises when one of those runs out.
+  // Keeps the largest `kept` logits of each chunk. Fails if H still rises when one of those runs
+  // out.
   template <class T>
-  static std::optional<Top<T>> attempt(const T* logits, int64_t n, int64_t kept, std::vector<T>& work) {
+  static std::optional<Top<T>> attempt(const T* logits, int64_t n, int64_t kept,
+                                       std::vector<T>& work) {
     struct Heap {
       T *begin, *end;
       bool truncated;
@@ -72,9 +77,12 @@ struct Heaps {
       Heap& heap = heaps.back();
       top.add(*heap.begin);
       std::pop_heap(heap.begin, heap.end--);
-      if (heap.begin != heap.end) std::push_heap(heaps.begin(), heaps.end());
-      else if (heap.truncated) return std::nullopt;
-      else heaps.pop_back();
+      if (heap.begin != heap.end)
+        std::push_heap(heaps.begin(), heaps.end());
+      else if (heap.truncated)
+        return std::nullopt;
+      else
+        heaps.pop_back();
     }
     return top;
   }
@@ -117,7 +125,8 @@ void search_rows(const Problem& p) {
           const T* z = p.logits.row(row).read(0, p.classes, scratch.get());
           // NaN has no order, and the standard algorithms may leave their range without one.
           const bool finite = std::isfinite(peak_of(z, p.classes));
-          const Top<T> top = finite ? Method::search(z, p.classes, work) : Top<T>{kNaN<T>, kNaN<double>, kNaN<double>};
+          const Top<T> top = finite ? Method::search(z, p.classes, work)
+                                    : Top<T>{kNaN<T>, kNaN<double>, kNaN<double>};
           p.at<T>(kPeak, row) = top.peak;
           p.at<T>(kTau, row) = top.h();
           p.at<T>(kCut, row) = cut_at(top.peak, top.h());

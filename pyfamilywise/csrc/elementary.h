@@ -56,7 +56,8 @@ INLINE V vlog(V x) {
 
 // One of Fritsch's fourth-order steps toward the root of w + log w = x.
 INLINE Vec<double> omega_step(Vec<double> w, Vec<double> x) {
-  const Vec<double> residual = x - w - vlog(w), e = residual / (1 + w), a = 1 + w + residual * (2.0 / 3);
+  const Vec<double> residual = x - w - vlog(w), e = residual / (1 + w),
+                    a = 1 + w + residual * (2.0 / 3);
   return w + w * e * ((a - e / 2) / (a - e));
 }
 

@@ -43,7 +43,7 @@ class Scan {
   INLINE void run(int64_t row, T mass) {
     alignas(64) T scratch[kBlock];
     logits_ = p_.logits.row(row);
-    search.reset(mass), sums = {}, positives.clear();
+    search.reset(mass, end_ - begin_), sums = {}, positives.clear();
     for_blocks(begin_, end_, [&](int64_t first, int n) INLINE_LAMBDA {
       const T* z = logits_.read(first, n, scratch);
       if (!p_.logistic()) search.feed(z, n, first);
@@ -59,7 +59,9 @@ class Scan {
     }
     alignas(64) T scratch[kBlock];
     tally = {};
-    for_blocks(begin_, end_, [&](int64_t first, int n) { tally.merge(Tally::of(logits_.read(first, n, scratch), n, peak, cut)); });
+    for_blocks(begin_, end_, [&](int64_t first, int n) {
+      tally.merge(Tally::of(logits_.read(first, n, scratch), n, peak, cut));
+    });
   }
 
  private:
@@ -73,7 +75,8 @@ class Scan {
     const T peak = std::isfinite(sums.peak) ? sums.peak : 0;
     const T* y = p_.proportions ? p_.proportions.row(row).read(first, n, scratch) : nullptr;
     if (p_.spread_target()) add_shares(z, p_.shares(y, first, n, scratch), n, peak);
-    const bool fitzpatrick = p_.kind == Kind::kFitzpatrickSparsemax || p_.kind == Kind::kFitzpatrickLogistic;
+    const bool fitzpatrick =
+        p_.kind == Kind::kFitzpatrickSparsemax || p_.kind == Kind::kFitzpatrickLogistic;
     if (y && fitzpatrick) Positives::find(z, y, n, [&](int i) { positives.add(z[i], y[i]); });
     if (!p_.logistic()) return;
     if (y) return add_exponentials(z, fitzpatrick ? y : nullptr, n, peak);
@@ -89,8 +92,10 @@ class Scan {
       const Vec<T> s = load(shares + i, m);
       share += s, least = vmin(least, s);
       gap += s * (s != 0 ? peak - load(z + i, m) : Vec<T>{});
-      if (!entropy) penalty += s * s;
-      else if (above(s, Vec<T>{})) penalty += s * vlog(s);
+      if (!entropy)
+        penalty += s * s;
+      else if (above(s, Vec<T>{}))
+        penalty += s * vlog(s);
     });
     sums.share += lane_sum(share), sums.gap += lane_sum(gap), sums.penalty += lane_sum(penalty);
     sums.negative |= lane_min(least) < 0;
@@ -111,9 +116,13 @@ template <class T>
 class RowForward {
  public:
   RowForward(const Problem& problem, const Plan& plan, T* losses, double tolerance)
-      : p_(problem), losses_(losses), tolerance_(tolerance), mass_(problem.kind == Kind::kFitzpatrickSparsemax ? 2 : 1) {
+      : p_(problem),
+        losses_(losses),
+        tolerance_(tolerance),
+        mass_(problem.kind == Kind::kFitzpatrickSparsemax ? 2 : 1) {
     scans_.reserve(plan.segments);
-    for (int64_t part = 0; part < plan.segments; ++part) scans_.emplace_back(problem, plan.first_class(part), plan.first_class(part + 1));
+    for (int64_t part = 0; part < plan.segments; ++part)
+      scans_.emplace_back(problem, plan.first_class(part), plan.first_class(part + 1));
   }
 
   void run(int64_t row, Totals& totals) {
@@ -139,8 +148,11 @@ class RowForward {
 
   template <class Body>
   INLINE void each_scan(Body body) {
-    if (scans_.size() == 1) body(scans_[0]);
-    else run_tasks(scans_.size(), p_.threads, [&] { return [&](int64_t part) { body(scans_[part]); }; });
+    if (scans_.size() == 1)
+      body(scans_[0]);
+    else
+      run_tasks(scans_.size(), p_.threads,
+                [&] { return [&](int64_t part) { body(scans_[part]); }; });
   }
 
   INLINE double row_loss(int64_t row, Totals& totals) {
@@ -153,7 +165,8 @@ class RowForward {
       for (int64_t i = 0; i < more.size(); ++i) positives.add(more.logit[i], more.share[i]);
     }
     for (const Scan<T>& scan : scans_) sums.raise(scan.search.peak);
-    if (p_.proportions && p_.kind != Kind::kFamilywise && (sums.negative || !(std::fabs(sums.share - 1) <= tolerance_)))
+    if (p_.proportions && p_.kind != Kind::kFamilywise &&
+        (sums.negative || !(std::fabs(sums.share - 1) <= tolerance_)))
       totals.reject(row);
     if (!std::isfinite(sums.peak)) return kNaN<double>;
 
@@ -166,7 +179,8 @@ class RowForward {
     }
     p_.at<T>(kPeak, row) = sums.peak;
     p_.at<T>(kShare, row) = sums.share;
-    return p_.logistic() ? logistic_loss(row, sums, positives) : threshold_loss(row, sums, positives);
+    return p_.logistic() ? logistic_loss(row, sums, positives)
+                         : threshold_loss(row, sums, positives);
   }
 
   double logistic_loss(int64_t row, const Sums& sums, Positives& positives) {
@@ -175,7 +189,8 @@ class RowForward {
       p_.at<T>(kTau, row) = lambda;
       return std::isinf(sums.gap) ? sums.gap : loss;
     }
-    const double lambda = std::log(sums.rest + (positives.size() ? std::exp(positives.logit[0] - sums.peak) : 0));
+    const double lambda =
+        std::log(sums.rest + (positives.size() ? std::exp(positives.logit[0] - sums.peak) : 0));
     p_.at<T>(kTau, row) = lambda;
     return std::max(sums.share * lambda + sums.gap + sums.penalty, 0.0);
   }
@@ -220,7 +235,8 @@ class RowForward {
       const Search<T>& search = scan.search;
       if (cut < search.spilled) return;
       for_vectors<T>(search.size, [&](int i, int m) INLINE_LAMBDA {
-        for (unsigned bits = above(load(&search.values[i], m, -kInf<T>), splat(cut)); bits; bits &= bits - 1)
+        for (unsigned bits = above(load(&search.values[i], m, -kInf<T>), splat(cut)); bits;
+             bits &= bits - 1)
           list[++count] = search.indices[i + __builtin_ctz(bits)];
       });
     }
@@ -237,9 +253,11 @@ Totals forward(const Problem& problem, void* losses, double tolerance) {
   with_compute_type(problem.wide, [&](auto zero) {
     using T = decltype(zero);
     run_tasks(plan.tasks, plan.segments > 1 ? 1 : problem.threads, [&] {
-      return [&, rows = RowForward<T>(problem, plan, static_cast<T*>(losses), tolerance)](int64_t task) mutable {
+      return [&, rows = RowForward<T>(problem, plan, static_cast<T*>(losses), tolerance)](
+                 int64_t task) mutable {
         Totals part;
-        for (int64_t row = plan.first_row(task); row < plan.first_row(task + 1); ++row) rows.run(row, part);
+        for (int64_t row = plan.first_row(task); row < plan.first_row(task + 1); ++row)
+          rows.run(row, part);
         totals[task] = part;
       };
     });

@@ -14,8 +14,10 @@ auto with_compute_type(bool wide, Body body) {
 Totals forward(const Problem& problem, void* losses, double tolerance);
 
 // backward.cpp. `zeroed` says that the gradient's memory already holds zeros.
-void backward(const Problem& problem, const Upstream& upstream, const Tensor& gradient, bool zeroed);
-void sparsemax_backward(const Problem& problem, const Tensor& upstream, const Tensor& gradient, bool zeroed);
+void backward(const Problem& problem, const Upstream& upstream, const Tensor& gradient,
+              bool zeroed);
+void sparsemax_backward(const Problem& problem, const Tensor& upstream, const Tensor& gradient,
+                        bool zeroed);
 
 // across_rows.cpp. The familywise loss with labels, one row to a lane.
 bool suits_across_rows(const Problem& problem);
@@ -36,8 +38,8 @@ struct Shortlist {
   void* bounds;      // (rows, 2): the search's `lower` and `slack`.
   int threads;
 };
-void sift(const Shortlist& list, const Tensor& tile, int64_t width, int64_t first_class, const void* bias,
+void sift(const Shortlist& list, const Tensor& tile, int64_t first_class, const void* bias,
           const float* error, double rounding);
-void rescore(const Shortlist& list, const Tensor& input, const Tensor& weight, int64_t features);
-void round_centred(const Tensor& matrix, int64_t rows, int64_t features, const float* centre, const float* probe,
-                   Bfloat16* rounded, float* measures, int threads);
+void rescore(const Shortlist& list, const Tensor& input, const Tensor& weight);
+void round_centred(const Tensor& matrix, const float* centre, const float* probe, Bfloat16* rounded,
+                   float* measures, int threads);

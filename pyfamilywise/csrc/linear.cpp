@@ -5,8 +5,8 @@
 namespace {
 
 template <class T>
-void sift_row(const Shortlist& list, int64_t row, Search<T>& search, const Line& tile, int64_t width, int64_t first_class,
-              const T* bias, T error, T rounding) {
+void sift_row(const Shortlist& list, int64_t row, Search<T>& search, const Line& tile,
+              int64_t width, int64_t first_class, const T* bias, T error, T rounding) {
   T* const values = static_cast<T*>(list.values) + row * list.capacity;
   T* const bounds = static_cast<T*>(list.bounds) + 2 * row;
   int32_t* const classes = list.classes + row * list.capacity;
@@ -27,7 +27,9 @@ void sift_row(const Shortlist& list, int64_t row, Search<T>& search, const Line&
       });
       z = block;
       // Both a logit and the bound that it is compared with can be off, hence the 2.
-      if (rounding != 0) search.slack = max_or_nan(search.slack, 2 * (error + rounding * lane_max(vmax(high, -low))));
+      if (rounding != 0)
+        search.slack =
+            max_or_nan(search.slack, 2 * (error + rounding * lane_max(vmax(high, -low))));
     }
     search.feed(z, n, first_class + first);
   });
@@ -46,8 +48,9 @@ void sift_row(const Shortlist& list, int64_t row, Search<T>& search, const Line&
 
 // Adds a tile of logits, tile + bias, to each row's candidates. With screening, each of the tile's
 // numbers x is within error[row] + rounding * |x| of the truth.
-void sift(const Shortlist& list, const Tensor& tile, int64_t width, int64_t first_class, const void* bias,
+void sift(const Shortlist& list, const Tensor& tile, int64_t first_class, const void* bias,
           const float* error, double rounding) {
+  const int64_t width = tile.classes;
   const Plan plan(list.rows, width);
   with_compute_type(list.wide, [&](auto zero) {
     using T = decltype(zero);
@@ -55,21 +58,24 @@ void sift(const Shortlist& list, const Tensor& tile, int64_t width, int64_t firs
       return [&, search = Search<T>(list.capacity + width)](int64_t task) mutable {
         for (int64_t row = plan.first_row(task); row < plan.first_row(task + 1); ++row)
           if (list.sizes[row] >= 0)
-            sift_row<T>(list, row, search, tile.row(row), width, first_class, static_cast<const T*>(bias), error ? error[row] : 0, rounding);
+            sift_row<T>(list, row, search, tile.row(row), width, first_class,
+                        static_cast<const T*>(bias), error ? error[row] : 0, rounding);
       };
     });
   });
 }
 
 // Replaces each candidate's value by the float32 product of its input row and its weight row.
-void rescore(const Shortlist& list, const Tensor& input, const Tensor& weight, int64_t features) {
+void rescore(const Shortlist& list, const Tensor& input, const Tensor& weight) {
+  const int64_t features = input.classes;
   run_tasks(list.rows, list.threads, [&] {
     return [&, scratch = allocate<float>(2 * features)](int64_t row) {
       const float* h = input.row(row).read(0, features, &scratch[0]);
       for (int64_t at = row * list.capacity; at < row * list.capacity + list.sizes[row]; ++at) {
         const float* w = weight.row(list.classes[at]).read(0, features, &scratch[features]);
         Vec<float> sum{};
-        for_vectors<float>(features, [&](int i, int m) INLINE_LAMBDA { sum += load(h + i, m) * load(w + i, m); });
+        for_vectors<float>(
+            features, [&](int i, int m) INLINE_LAMBDA { sum += load(h + i, m) * load(w + i, m); });
         static_cast<float*>(list.values)[at] = lane_sum(sum);
       }
     };
@@ -78,8 +84,9 @@ void rescore(const Shortlist& list, const Tensor& input, const Tensor& weight, i
 
 // Rounds each row, less `centre`, to bfloat16. `measures` (3, rows) gets the centred row's norm,
 // the norm of its rounding error, and its product with `probe`.
-void round_centred(const Tensor& matrix, int64_t rows, int64_t features, const float* centre, const float* probe,
-                   Bfloat16* rounded, float* measures, int threads) {
+void round_centred(const Tensor& matrix, const float* centre, const float* probe, Bfloat16* rounded,
+                   float* measures, int threads) {
+  const int64_t rows = matrix.inner, features = matrix.classes;
   const Plan plan(rows, features);
   run_tasks(plan.tasks, threads, [&] {
     return [&, scratch = allocate<float>(features)](int64_t task) {
@@ -89,7 +96,8 @@ void round_centred(const Tensor& matrix, int64_t rows, int64_t features, const f
         for_vectors<float>(features, [&](int i, int m) INLINE_LAMBDA {
           const Vec<float> centred = load(x + i, m) - load(centre + i, m);
           const Vec<uint32_t> high = ((Vec<uint32_t>)centred + 0x8000) >> 16;
-          const auto narrow = __builtin_convertvector(high, VectorOf<uint16_t, kLanes<float>>::type);
+          const auto narrow =
+              __builtin_convertvector(high, VectorOf<uint16_t, kLanes<float>>::type);
           std::memcpy(static_cast<void*>(rounded + row * features + i), &narrow, 2 * m);
           const Vec<float> lost = centred - (Vec<float>)(high << 16);
           norm += centred * centred, error += lost * lost, product += centred * load(probe + i, m);

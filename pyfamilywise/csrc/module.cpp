@@ -17,30 +17,36 @@ int parse_tensor(PyObject* object, void* out) {
   if (object == Py_None) return 1;
   Tensor& tensor = *static_cast<Tensor*>(out);
   PyObject *shape, *strides;
-  if (!PyArg_ParseTuple(object, "O&iOO", parse_address, &tensor.base, &tensor.dtype, &shape, &strides)) return 0;
+  if (!PyArg_ParseTuple(object, "O&iOO", parse_address, &tensor.base, &tensor.dtype, &shape,
+                        &strides))
+    return 0;
   auto item = [](PyObject* tuple, int i) { return PyLong_AsLongLong(PyTuple_GetItem(tuple, i)); };
   const int inner = PyTuple_Size(shape) == 2 ? 0 : 2;
+  tensor.outer = inner ? item(shape, 0) : 1, tensor.classes = item(shape, 1),
   tensor.inner = item(shape, inner);
-  tensor.outer_stride = item(strides, 0), tensor.class_stride = item(strides, 1), tensor.inner_stride = item(strides, inner);
+  tensor.outer_stride = item(strides, 0), tensor.class_stride = item(strides, 1),
+  tensor.inner_stride = item(strides, inner);
   return !PyErr_Occurred();
 }
 
 int parse_problem(PyObject* object, void* out) {
   Problem& p = *static_cast<Problem*>(out);
   int wide = 0;
-  const int parsed = PyArg_ParseTuple(object, "iLLO&O&O&O&LdpO&O&Li", &p.kind, &p.rows, &p.classes, parse_tensor, &p.logits,
-                                      parse_address, &p.labels, parse_tensor, &p.proportions, parse_address, &p.weight,
-                                      &p.ignore_index, &p.smoothing, &wide, parse_address, &p.state, parse_address,
-                                      &p.support, &p.capacity, &p.threads);
-  p.wide = wide;
+  const int parsed = PyArg_ParseTuple(
+      object, "iO&O&O&O&LdpO&O&Li", &p.kind, parse_tensor, &p.logits, parse_address, &p.labels,
+      parse_tensor, &p.proportions, parse_address, &p.weight, &p.ignore_index, &p.smoothing, &wide,
+      parse_address, &p.state, parse_address, &p.support, &p.capacity, &p.threads);
+  p.wide = wide, p.rows = p.logits.outer * p.logits.inner, p.classes = p.logits.classes;
+  p.capacity = std::max<int64_t>(p.capacity - 1, 0);  // A list starts with its length.
   return parsed;
 }
 
 int parse_shortlist(PyObject* object, void* out) {
   Shortlist& s = *static_cast<Shortlist*>(out);
   int wide = 0;
-  const int parsed = PyArg_ParseTuple(object, "LLpO&O&O&O&i", &s.rows, &s.capacity, &wide, parse_address, &s.values, parse_address,
-                                      &s.classes, parse_address, &s.sizes, parse_address, &s.bounds, &s.threads);
+  const int parsed = PyArg_ParseTuple(
+      object, "LLpO&O&O&O&i", &s.rows, &s.capacity, &wide, parse_address, &s.values, parse_address,
+      &s.classes, parse_address, &s.sizes, parse_address, &s.bounds, &s.threads);
   s.wide = wide;
   return parsed;
 }
@@ -65,13 +71,18 @@ PyObject* py_forward(PyObject*, PyObject* args) {
   void* loss;
   int reduction;
   double tolerance;
-  if (!PyArg_ParseTuple(args, "O&O&id", parse_problem, &problem, parse_address, &loss, &reduction, &tolerance)) return nullptr;
+  if (!PyArg_ParseTuple(args, "O&O&id", parse_problem, &problem, parse_address, &loss, &reduction,
+                        &tolerance))
+    return nullptr;
   double divisor = 1;
   long long invalid_row = -1;
   PyObject* none = run([&] {
     const Totals totals = forward(problem, reduction ? nullptr : loss, tolerance);
     divisor = reduction == 1 ? totals.weight : 1, invalid_row = totals.invalid_row;
-    if (reduction) with_compute_type(problem.wide, [&](auto zero) { *static_cast<decltype(zero)*>(loss) = totals.loss / divisor; });
+    if (reduction)
+      with_compute_type(problem.wide, [&](auto zero) {
+        *static_cast<decltype(zero)*>(loss) = totals.loss / divisor;
+      });
   });
   Py_XDECREF(none);
   return none ? Py_BuildValue("dL", divisor, invalid_row) : nullptr;
@@ -82,8 +93,8 @@ PyObject* py_backward(PyObject*, PyObject* args) {
   Upstream upstream;
   Tensor gradient;
   int zeroed;
-  if (!PyArg_ParseTuple(args, "O&O&LdO&p", parse_problem, &problem, parse_address, &upstream.values, &upstream.step,
-                        &upstream.divisor, parse_tensor, &gradient, &zeroed))
+  if (!PyArg_ParseTuple(args, "O&O&LdO&p", parse_problem, &problem, parse_address, &upstream.values,
+                        &upstream.step, &upstream.divisor, parse_tensor, &gradient, &zeroed))
     return nullptr;
   return run([&] { backward(problem, upstream, gradient, zeroed); });
 }
@@ -92,7 +103,9 @@ PyObject* py_sparsemax_backward(PyObject*, PyObject* args) {
   Problem problem;
   Tensor upstream, gradient;
   int zeroed;
-  if (!PyArg_ParseTuple(args, "O&O&O&p", parse_problem, &problem, parse_tensor, &upstream, parse_tensor, &gradient, &zeroed)) return nullptr;
+  if (!PyArg_ParseTuple(args, "O&O&O&p", parse_problem, &problem, parse_tensor, &upstream,
+                        parse_tensor, &gradient, &zeroed))
+    return nullptr;
   return run([&] { sparsemax_backward(problem, upstream, gradient, zeroed); });
 }
 
@@ -106,35 +119,36 @@ PyObject* py_search(PyObject*, PyObject* args) {
 PyObject* py_sift(PyObject*, PyObject* args) {
   Shortlist list;
   Tensor tile;
-  long long width, first_class;
+  long long first_class;
   const void* bias;
   const float* error;
   double rounding;
-  if (!PyArg_ParseTuple(args, "O&O&LLO&O&d", parse_shortlist, &list, parse_tensor, &tile, &width, &first_class, parse_address, &bias,
-                        parse_address, &error, &rounding))
+  if (!PyArg_ParseTuple(args, "O&O&LO&O&d", parse_shortlist, &list, parse_tensor, &tile,
+                        &first_class, parse_address, &bias, parse_address, &error, &rounding))
     return nullptr;
-  return run([&] { sift(list, tile, width, first_class, bias, error, rounding); });
+  return run([&] { sift(list, tile, first_class, bias, error, rounding); });
 }
 
 PyObject* py_rescore(PyObject*, PyObject* args) {
   Shortlist list;
   Tensor input, weight;
-  long long features;
-  if (!PyArg_ParseTuple(args, "O&O&O&L", parse_shortlist, &list, parse_tensor, &input, parse_tensor, &weight, &features)) return nullptr;
-  return run([&] { rescore(list, input, weight, features); });
+  if (!PyArg_ParseTuple(args, "O&O&O&", parse_shortlist, &list, parse_tensor, &input, parse_tensor,
+                        &weight))
+    return nullptr;
+  return run([&] { rescore(list, input, weight); });
 }
 
 PyObject* py_round_centred(PyObject*, PyObject* args) {
   Tensor matrix;
-  long long features;
   const float *centre, *probe;
   Bfloat16* rounded;
   float* measures;
   int threads;
-  if (!PyArg_ParseTuple(args, "O&LO&O&O&O&i", parse_tensor, &matrix, &features, parse_address, &centre, parse_address, &probe,
-                        parse_address, &rounded, parse_address, &measures, &threads))
+  if (!PyArg_ParseTuple(args, "O&O&O&O&O&i", parse_tensor, &matrix, parse_address, &centre,
+                        parse_address, &probe, parse_address, &rounded, parse_address, &measures,
+                        &threads))
     return nullptr;
-  return run([&] { round_centred(matrix, matrix.inner, features, centre, probe, rounded, measures, threads); });
+  return run([&] { round_centred(matrix, centre, probe, rounded, measures, threads); });
 }
 
 PyMethodDef methods[] = {
@@ -148,7 +162,8 @@ PyMethodDef methods[] = {
     {"round_centred", py_round_centred, METH_VARARGS, nullptr},
     {},
 };
-PyModuleDef definition = {PyModuleDef_HEAD_INIT, "kernels", nullptr, 0, methods, nullptr, nullptr, nullptr, nullptr};
+PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, "kernels", nullptr, 0, methods, nullptr, nullptr, nullptr, nullptr};
 
 }  // namespace
 

@@ -7,27 +7,29 @@
 
 #include "tensor.h"
 
-// Calls make_worker() once on each thread, then worker(task) for each task. The threads are
-// torch's own, since both link the one OpenMP runtime that is already loaded.
+// Calls make_worker() once on each thread, then worker(task) for each of that thread's tasks. The
+// threads are torch's own, since both link the one OpenMP runtime that is already loaded. Each gets
+// one range of tasks, as in torch's kernels, so a row stays in the cache of the core that made it.
 template <class MakeWorker>
 void run_tasks(int64_t tasks, [[maybe_unused]] int threads, MakeWorker make_worker) {
-  std::atomic<int64_t> next{0};
   std::atomic<bool> out_of_memory{false};
-  auto work = [&] {
+  auto work = [&](int64_t begin, int64_t end) {
+    if (begin == end) return;
     try {
       auto worker = make_worker();
-      for (int64_t task; (task = next.fetch_add(1, std::memory_order_relaxed)) < tasks;) worker(task);
+      for (int64_t task = begin; task < end; ++task) worker(task);
     } catch (const std::bad_alloc&) {
       out_of_memory = true;
     }
   };
   if (tasks > 1 && threads > 1) {
 #ifdef _OPENMP
-#pragma omp parallel num_threads(threads)
+#pragma omp parallel for num_threads(threads) schedule(static)
 #endif
-    work();
+    for (int part = 0; part < threads; ++part)
+      work(tasks * part / threads, tasks * (part + 1) / threads);
   } else {
-    work();
+    work(0, tasks);
   }
   if (out_of_memory) throw std::bad_alloc();
 }
@@ -37,7 +39,8 @@ struct Plan {
   int64_t rows, classes, rows_per_task, tasks, segment, segments;
 
   Plan(int64_t rows, int64_t classes) : rows(rows), classes(classes) {
-    constexpr int64_t kTaskCost = 1 << 15, kRowCost = 200, kLeastSegment = 1 << 16, kMostSegments = 64;
+    constexpr int64_t kTaskCost = 1 << 15, kRowCost = 200, kLeastSegment = 1 << 16,
+                      kMostSegments = 64;
     rows_per_task = ceil_div(kTaskCost, classes + kRowCost);
     tasks = ceil_div(rows, rows_per_task);
     const int64_t possible = std::min(classes / kLeastSegment, kMostSegments);

@@ -43,7 +43,8 @@ class Positives {
   // so Newton's method rises from there without overshooting.
   Solution solve(double peak, double rest) {
     Vec<double> own{};
-    for_each([&](int64_t i, int m, Vec<double>) INLINE_LAMBDA { own += vexp(load(&logit[i], m, -kInf<double>) - peak); });
+    for_each([&](int64_t i, int m, Vec<double>)
+                 INLINE_LAMBDA { own += vexp(load(&logit[i], m, -kInf<double>) - peak); });
     double lambda = std::log(rest + lane_sum(own));
     start(peak, lambda);
     for (int round = 0; round < 50; ++round) {

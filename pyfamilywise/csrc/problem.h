@@ -15,7 +15,8 @@ struct Problem {
   Kind kind;
   int64_t rows, classes;
   Tensor logits;
-  const int64_t* labels;  // Targets are labels or proportions. With neither, only the threshold is found.
+  const int64_t*
+      labels;  // Targets are labels or proportions. With neither, only the threshold is found.
   Tensor proportions;
   const void* weight;
   int64_t ignore_index;
@@ -29,7 +30,9 @@ struct Problem {
   bool logistic() const { return kind >= Kind::kLogistic; }
   bool spread_target() const { return proportions || smoothing != 0; }
   bool ignored(int64_t row) const { return labels && labels[row] == ignore_index; }
-  bool out_of_range(int64_t row) const { return labels && uint64_t(labels[row]) >= uint64_t(classes); }
+  bool out_of_range(int64_t row) const {
+    return labels && uint64_t(labels[row]) >= uint64_t(classes);
+  }
   uint32_t* listed(int64_t row) const { return support + row * (1 + capacity); }
 
   template <class T>

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <limits>
 #include <type_traits>
+#include <utility>
 #if defined(__AVX2__)
 #include <immintrin.h>
 #endif
@@ -65,8 +66,10 @@ INLINE Vec<T> load(const T* from, int count = kLanes<T>, T fill = 0) {
     return x;
   }
 #if defined(__AVX512F__)
-  if constexpr (kIsFloat<T>) return _mm512_mask_loadu_ps(x, (1u << count) - 1, from);
-  else return _mm512_mask_loadu_pd(x, (1u << count) - 1, from);
+  if constexpr (kIsFloat<T>)
+    return _mm512_mask_loadu_ps(x, (1u << count) - 1, from);
+  else
+    return _mm512_mask_loadu_pd(x, (1u << count) - 1, from);
 #else
   for (int i = 0; i < kLanes<T>; ++i)
     if (i < count) x[i] = from[i];
@@ -81,8 +84,10 @@ INLINE void store(T* to, Vec<T> x, int count = kLanes<T>) {
     return;
   }
 #if defined(__AVX512F__)
-  if constexpr (kIsFloat<T>) _mm512_mask_storeu_ps(to, (1u << count) - 1, x);
-  else _mm512_mask_storeu_pd(to, (1u << count) - 1, x);
+  if constexpr (kIsFloat<T>)
+    _mm512_mask_storeu_ps(to, (1u << count) - 1, x);
+  else
+    _mm512_mask_storeu_pd(to, (1u << count) - 1, x);
 #else
   for (int i = 0; i < kLanes<T>; ++i)
     if (i < count) to[i] = x[i];
@@ -133,11 +138,15 @@ INLINE Element<V> lane_min(V x) {
 template <class V>
 INLINE unsigned above(V x, V bound) {
 #if defined(__AVX512F__)
-  if constexpr (kIsFloat<Element<V>>) return _mm512_cmp_ps_mask(x, bound, _CMP_NLE_UQ);
-  else return _mm512_cmp_pd_mask(x, bound, _CMP_NLE_UQ);
+  if constexpr (kIsFloat<Element<V>>)
+    return _mm512_cmp_ps_mask(x, bound, _CMP_NLE_UQ);
+  else
+    return _mm512_cmp_pd_mask(x, bound, _CMP_NLE_UQ);
 #elif defined(__AVX2__)
-  if constexpr (kIsFloat<Element<V>>) return _mm256_movemask_ps(_mm256_cmp_ps(x, bound, _CMP_NLE_UQ));
-  else return _mm256_movemask_pd(_mm256_cmp_pd(x, bound, _CMP_NLE_UQ));
+  if constexpr (kIsFloat<Element<V>>)
+    return _mm256_movemask_ps(_mm256_cmp_ps(x, bound, _CMP_NLE_UQ));
+  else
+    return _mm256_movemask_pd(_mm256_cmp_pd(x, bound, _CMP_NLE_UQ));
 #else
   const auto within = x <= bound;
   std::remove_const_t<decltype(within)> bit{};
@@ -148,7 +157,8 @@ INLINE unsigned above(V x, V bound) {
 
 INLINE int count_bits(unsigned bits) {
   if constexpr (kVectorBytes > 16) return __builtin_popcount(bits);
-  return 0x4332322132212110 >> 4 * bits & 7;  // Four lanes at most, and maybe no popcount instruction.
+  return 0x4332322132212110 >> 4 * bits &
+         7;  // Four lanes at most, and maybe no popcount instruction.
 }
 
 template <class T>
@@ -199,6 +209,33 @@ INLINE int pack(T* values, uint32_t* indices, Vec<T> x, Indices<T> index, unsign
     }
   }
   return count_bits(bits);
+}
+
+// Lanes First, First + 1, ... of a and b in turn.
+template <int First, class V, int... I>
+INLINE V interleave(V a, V b, std::integer_sequence<int, I...>) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, (First + I / 2 + I % 2 * int(sizeof...(I)))...);
+#else
+  return __builtin_shuffle(a, b, decltype(a < b){(First + I / 2 + I % 2 * int(sizeof...(I)))...});
+#endif
+}
+
+template <class T>
+INLINE void transpose(Vec<T> (&square)[kLanes<T>]) {
+  constexpr int L = kLanes<T>;
+  constexpr auto lanes = std::make_integer_sequence<int, L>{};
+#pragma GCC unroll 4
+  for (int stage = 1; stage < L; stage *= 2) {
+    Vec<T> next[L];
+#pragma GCC unroll 16
+    for (int i = 0; i < L / 2; ++i) {
+      next[2 * i] = interleave<0>(square[i], square[i + L / 2], lanes);
+      next[2 * i + 1] = interleave<L / 2>(square[i], square[i + L / 2], lanes);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < L; ++i) square[i] = next[i];
+  }
 }
 
 // Calls body(part, doubles) on each vector of doubles that x widens to.

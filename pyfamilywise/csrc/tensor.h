@@ -25,7 +25,8 @@ struct Float16 {
     const float size = std::fabs(x);
     const uint32_t wide = bit_cast<uint32_t>(size);
     const uint32_t normal = (wide - (112u << 23) + 0xfff + (wide >> 13 & 1)) >> 13;
-    const uint32_t subnormal = bit_cast<uint32_t>(size + 0.5f) & 0x7ff;  // One unit of 0.5f is 2^-24.
+    const uint32_t subnormal =
+        bit_cast<uint32_t>(size + 0.5f) & 0x7ff;  // One unit of 0.5f is 2^-24.
     const uint32_t finite = size < 0x1p-14f ? subnormal : std::min(normal, 0x7c00u);
     bits = (x != x ? 0x7e00 : finite) | (bit_cast<uint32_t>(x) >> 16 & 0x8000);
   }
@@ -38,14 +39,17 @@ struct Float16 {
 };
 
 template <class From, class To>
-INLINE void convert(const From* __restrict from, int64_t from_stride, To* __restrict to, int64_t to_stride, int n) {
+INLINE void convert(const From* __restrict from, int64_t from_stride, To* __restrict to,
+                    int64_t to_stride, int n) {
   int i = 0;
   if (from_stride == 1 && to_stride == 1) {
 #if defined(__F16C__)
     if constexpr (std::is_same_v<From, Float16> && kIsFloat<To>)
-      for (; i + 8 <= n; i += 8) _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128((const __m128i*)(from + i))));
+      for (; i + 8 <= n; i += 8)
+        _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128((const __m128i*)(from + i))));
     if constexpr (kIsFloat<From> && std::is_same_v<To, Float16>)
-      for (; i + 8 <= n; i += 8) _mm_storeu_si128((__m128i*)(to + i), _mm256_cvtps_ph(_mm256_loadu_ps(from + i), 0));
+      for (; i + 8 <= n; i += 8)
+        _mm_storeu_si128((__m128i*)(to + i), _mm256_cvtps_ph(_mm256_loadu_ps(from + i), 0));
 #endif
     for (; i < n; ++i) to[i] = To(from[i]);
   } else {
@@ -87,7 +91,8 @@ struct Line {
   // Writes a block unless it already lies in place.
   template <class T>
   void write(int64_t begin, int n, const T* block) const {
-    if (block != place<T>(begin, nullptr)) visit(begin, [&](auto* to) { convert(block, 1, to, stride, n); });
+    if (block != place<T>(begin, nullptr))
+      visit(begin, [&](auto* to) { convert(block, 1, to, stride, n); });
   }
   INLINE double get(int64_t i) const {
     return visit(i, [](auto* at) INLINE_LAMBDA { return double(*at); });
@@ -98,7 +103,8 @@ struct Line {
   }
   // Needs stride 1.
   void zero(int64_t begin, int64_t end) const {
-    visit(begin, [&](auto* at) { std::memset(static_cast<void*>(at), 0, (end - begin) * sizeof *at); });
+    visit(begin,
+          [&](auto* at) { std::memset(static_cast<void*>(at), 0, (end - begin) * sizeof *at); });
   }
 };
 
@@ -107,15 +113,18 @@ struct Line {
 struct Tensor {
   void* base = nullptr;
   Dtype dtype = Dtype::kFloat32;
-  int64_t inner = 1, outer_stride = 0, class_stride = 0, inner_stride = 0;
+  int64_t outer = 0, classes = 0, inner = 0, outer_stride = 0, class_stride = 0, inner_stride = 0;
 
   explicit operator bool() const { return base; }
   INLINE int64_t offset(int64_t row) const {
-    return row < inner ? row * inner_stride : row / inner * outer_stride + row % inner * inner_stride;
+    return row < inner ? row * inner_stride
+                       : row / inner * outer_stride + row % inner * inner_stride;
   }
   INLINE Line row(int64_t row) const { return {base, dtype, offset(row), class_stride}; }
   // Class k of the rows from `row` to the end of its outer index.
-  INLINE Line column(int64_t row, int64_t k) const { return {base, dtype, offset(row) + k * class_stride, inner_stride}; }
+  INLINE Line column(int64_t row, int64_t k) const {
+    return {base, dtype, offset(row) + k * class_stride, inner_stride};
+  }
 };
 
 // Calls body(begin, count) on each block of [begin, end).

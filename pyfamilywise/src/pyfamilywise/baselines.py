@@ -90,10 +90,9 @@ def _run(
 def _on_cpu(kernel: Callable[..., None], input: Tensor, target: Tensor) -> Tensor:
     def search(spec: Spec, logits: Tensor) -> tuple[Tensor, Tensor]:
         state = logits.new_empty((FIELDS, len(logits)), dtype=spec.dtype)
-        no_list = logits.new_empty(0)
-        operands, _alive = problem(spec, logits, None, None, state, no_list)
+        operands, _alive = problem(spec, logits, None, None, state, _cpu.NO_SUPPORT)
         kernel(operands)
-        return state, no_list
+        return state, _cpu.NO_SUPPORT
 
     _check(input, target)
     return _run(search, _cpu.backward, input.cpu(), target.cpu()).to(input.device)

@@ -1,5 +1,7 @@
 """The CPU backend: C++ kernels."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -20,6 +22,11 @@ from .operands import kernels, problem, view
 
 # Shorter rows are read again in the backward pass, which costs less than a list of their support.
 _LEAST_LISTED = 256
+# On small inputs each allocation counts, and `empty_like` is the cheapest.
+_SCALARS = {
+    dtype: torch.empty((), dtype=dtype, device="cpu") for dtype in (torch.float32, torch.float64)
+}
+NO_SUPPORT = torch.empty(0, dtype=torch.int32, device="cpu")
 
 
 def empty_support(logits: Tensor) -> Tensor:
@@ -29,10 +36,11 @@ def empty_support(logits: Tensor) -> Tensor:
 
 
 def forward(spec: Spec, logits: Tensor, target: Tensor | None, weight: Tensor | None) -> Forward:
-    rows, reduction = row_shape(logits), REDUCTIONS[spec.reduction]
-    state = logits.new_empty((FIELDS, *rows), dtype=spec.dtype)
-    loss = state.new_empty(() if reduction else rows)
-    support = empty_support(logits)
+    rows, reduction, scalar = row_shape(logits), REDUCTIONS[spec.reduction], _SCALARS[spec.dtype]
+    state = scalar.new_empty(FIELDS, *rows)
+    loss = torch.empty_like(scalar) if reduction else scalar.new_empty(rows)
+    # A reduced loss never passes through an operator, whose outputs must be its own.
+    support = NO_SUPPORT if reduction and logits.shape[1] < _LEAST_LISTED else empty_support(logits)
     tolerance = 0.0
     if spec.kind != FAMILYWISE and target is not None and target.is_floating_point():
         tolerance = _checks.sum_tolerance(spec, target)
@@ -43,12 +51,9 @@ def forward(spec: Spec, logits: Tensor, target: Tensor | None, weight: Tensor | 
     return loss, state, support, divisor
 
 
-def _gradient_memory(logits: Tensor, state: Tensor, sparse: bool) -> tuple[Tensor, bool]:
-    """A tensor for the gradient, and whether it holds zeros."""
-    if not memory.is_fresh(logits):
-        return torch.empty_like(logits), False
-    writes = float(state[COUNT].nansum()) + state[COUNT].numel() if sparse else logits.numel()
-    return memory.fresh_zeros(logits, writes), True
+def _large_gradient(logits: Tensor, state: Tensor, sparse: bool) -> tuple[Tensor, bool]:
+    sparse = sparse and memory.may_stay_sparse(logits, state[0].numel())
+    return memory.large_like(logits, float((state[COUNT] + 1).nansum()) if sparse else math.inf)
 
 
 def backward(
@@ -61,9 +66,11 @@ def backward(
     upstream: Tensor,
     divisor: Tensor | float,
 ) -> Tensor:
-    spread = spec.smoothing or (target is not None and target.dtype is not torch.int64)
-    sparse = spec.kind < LOGISTIC and not spread and support.numel() > 0
-    gradient, zeroed = _gradient_memory(logits, state, sparse)
+    if memory.is_large(logits):
+        spread = spec.smoothing or (target is not None and target.is_floating_point())
+        gradient, zeroed = _large_gradient(logits, state, spec.kind < LOGISTIC and not spread)
+    else:
+        gradient, zeroed = torch.empty_like(logits), False
     upstream = upstream.contiguous()
     operands, _alive = problem(spec, logits, target, weight, state, support)
     step = upstream.ndim > 0
@@ -72,7 +79,10 @@ def backward(
 
 
 def sparsemax_backward(logits: Tensor, state: Tensor, support: Tensor, upstream: Tensor) -> Tensor:
-    gradient, zeroed = _gradient_memory(logits, state, sparse=support.numel() > 0)
+    large = memory.is_large(logits)
+    gradient, zeroed = (
+        _large_gradient(logits, state, True) if large else (torch.empty_like(logits), False)
+    )
     operands, _alive = problem(Spec(SPARSEMAX, state.dtype), logits, None, None, state, support)
     kernels.sparsemax_backward(operands, view(upstream), view(gradient), zeroed)
     return gradient

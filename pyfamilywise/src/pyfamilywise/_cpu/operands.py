@@ -29,34 +29,30 @@ def problem(
     weight: Tensor | None,
     state: Tensor,
     support: Tensor,
-) -> tuple[tuple[Any, ...], list[Tensor]]:
+) -> tuple[tuple[Any, ...], object]:
     """The kernels' `Problem`, and the contiguous tensors that it points into."""
-    alive = [state.contiguous(), support.contiguous()]
+    state, support = state.contiguous(), support.contiguous()
     labels, proportions, class_weights = 0, None, 0
     if target is not None:
         if target.dtype is torch.int64:
-            alive.append(target.contiguous())
-            labels = alive[-1].data_ptr()
+            labels = (target := target.contiguous()).data_ptr()
         else:
             proportions = view(target)
     if weight is not None:
-        alive.append(weight.contiguous())
-        class_weights = alive[-1].data_ptr()
-    classes = logits.shape[1]
+        class_weights = (weight := weight.contiguous()).data_ptr()
+    kind, dtype, ignore_index, smoothing, _ = spec
     operands = (
-        spec.kind,
-        logits.numel() // classes,
-        classes,
+        kind,
         view(logits),
         labels,
         proportions,
         class_weights,
-        spec.ignore_index,
-        spec.smoothing,
-        spec.dtype is torch.float64,
-        alive[0].data_ptr(),
-        alive[1].data_ptr(),
-        support.shape[-1] - 1 if support.numel() else 0,
+        ignore_index,
+        smoothing,
+        dtype is torch.float64,
+        state.data_ptr(),
+        support.data_ptr(),
+        support.shape[-1],
         torch.get_num_threads(),
     )
-    return operands, alive
+    return operands, (state, support, target, weight)

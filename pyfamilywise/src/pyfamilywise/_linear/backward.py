@@ -139,6 +139,7 @@ def backward(
 def _weight_memory(weight: Tensor, visited: int, sparse_grad: bool) -> Tensor:
     if sparse_grad:
         return weight.new_empty((visited, weight.shape[1]))
-    if weight.is_cpu and memory.is_fresh(weight):
-        return memory.fresh_zeros(weight, writes=visited * (1 + weight[0].nbytes / 4096))
-    return torch.zeros_like(weight)
+    if not (weight.is_cpu and memory.is_large(weight)):
+        return torch.zeros_like(weight)
+    gradient, zeroed = memory.large_like(weight, writes=visited * (1 + weight[0].nbytes / 4096))
+    return gradient if zeroed else gradient.zero_()

@@ -43,7 +43,7 @@ def _round(matrix: Tensor, centre: Tensor, probe: Tensor) -> tuple[Tensor, Tenso
     rounded = matrix.new_empty(matrix.shape, dtype=torch.bfloat16)
     measures = centre.new_empty((3, len(matrix)))
     addresses = (tensor.data_ptr() for tensor in (centre, probe, rounded, measures))
-    kernels.round_centred(view(matrix), matrix.shape[1], *addresses, torch.get_num_threads())
+    kernels.round_centred(view(matrix), *addresses, torch.get_num_threads())
     return rounded, measures
 
 

@@ -72,14 +72,12 @@ def _by_sifting(layer: Layer, input: Tensor) -> Shortlist:
         else:
             products, inexact = layer.products(input, tile), (0, 0.0)
             bias = values.new_empty(0) if layer.bias is None else layer.bias[tile]
-        kernels.sift(
-            lists, view(products), products.shape[1], tile.start, bias.data_ptr(), *inexact
-        )
+        kernels.sift(lists, view(products), tile.start, bias.data_ptr(), *inexact)
         if sizes.max() < 0:
             break
 
     if screen:
-        kernels.rescore(lists, view(input), view(layer.weight), input.shape[1])
+        kernels.rescore(lists, view(input), view(layer.weight))
     used = max(1, int(sizes.max()))
     values, classes = values[:, :used], classes[:, :used]
     if screen and layer.bias is not None:
