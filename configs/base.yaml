@@ -12,11 +12,12 @@ data_dir: ${oc.env:DATA_DIR,data}
 download: ${oc.decode:${oc.env:DOWNLOAD,true}}
 force: false # Run again what has finished.
 threads: null # Every core, or one for each worker of a parallel sweep.
+alone: false # The clock will be reported, so no other job may share the machine.
 each: {} # Lists of values that one job loops over, such as +each.seed=[0,1].
 sources: {} # Where the data are downloaded from.
 
 # The declared sweep, from which results/ is collected. A stage has a job for each point of its
-# `grid`. `alone` runs them one at a time, for stages whose clock is reported.
+# `grid`. A stage may also set `each` and `alone`.
 sweeps: {}
 stages: ${oc.dict.keys:sweeps}
 

@@ -74,6 +74,8 @@ def run(config: DictConfig, run: trackexp.Run) -> None:
         state = checkpoints.load(checkpoint)
         for name, part in parts.items():
             part.load_state_dict(state[name])
+        for group in optimizer.param_groups:  # Loading leaves DoG's running sums on the CPU.
+            group.update({key: x.to(device) for key, x in group.items() if isinstance(x, Tensor)})
         done = state["epoch"]
         run.timers.update(state["timers"])
 
@@ -107,8 +109,6 @@ def run(config: DictConfig, run: trackexp.Run) -> None:
 
 
 def _precision(asked: str, device: torch.device) -> str:
-    if asked not in ("auto", "float32", "bfloat16"):
-        raise ExperimentError(f"precision must be auto, float32 or bfloat16, not {asked}")
     if asked != "auto":
         return asked
     if device.type == "cuda":

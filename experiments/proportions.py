@@ -29,26 +29,27 @@ def _split(samples: Samples, share: float, seed: int) -> list[Samples]:
 
 
 def _proportions(samples: Samples) -> Tensor:
-    return torch.from_numpy(samples.labels / samples.labels.sum(1, keepdims=True))
+    shares = torch.from_numpy(samples.labels / samples.labels.sum(1, keepdims=True))
+    return shares if isinstance(samples.features, np.ndarray) else shares.float()  # The large sets.
 
 
 def run(config: DictConfig, run: trackexp.Run) -> None:
     if config.link is None:
         raise ExperimentError(f"loss={config.loss} has no link, so it cannot predict proportions")
     criterion, link = instantiate(config.criterion), get_method(config.link)
-    parts = [part.subset(part.labels.any(1)) for part in multilabel.read(config)]
+    parts = [part.subset(np.flatnonzero(part.labels.any(1))) for part in multilabel.read(config)]
     train, test = parts if len(parts) == 2 else _split(parts[0], config.test_share, config.seed)
     if isinstance(train.features, np.ndarray):
         train, test = [Samples(standardised(x, train.features), y) for x, y in (train, test)]
     fitting, validation = _split(train, config.validation_share, config.seed)
 
     def squared_error(weight: Tensor, samples: Samples) -> float:
-        prediction = link(as_tensor(samples.features) @ weight, 1)
+        prediction = link(as_tensor(samples.features, weight.dtype) @ weight, 1)
         return float((prediction - _proportions(samples)).square().sum(1).mean())
 
     # From the strongest penalty down, each fit starting from the one before.
-    model = Ridge(fitting.features, _proportions(fitting), criterion)
-    weight = torch.zeros(train.features.shape[1], train.labels.shape[1], dtype=torch.float64)
+    model = Ridge(fitting.features, targets := _proportions(fitting), criterion)
+    weight = targets.new_zeros(train.features.shape[1], targets.shape[1])
     best = (np.inf, 0.0, weight)
     for strength in training.progress(
         sorted(config.strengths, reverse=True), f"{config.dataset}, {config.loss}"

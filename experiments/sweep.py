@@ -9,9 +9,20 @@ from .base import config, declared
 from .base.errors import ExperimentError
 
 
+def _key(override: str) -> str:
+    return override.partition("=")[0].removeprefix("+each.")
+
+
 def sweep(experiment: str, overrides: list[str]) -> bool:
     """Run each stage as one Hydra multirun. Returns whether all of them succeeded."""
-    own = [override for override in overrides if not override.startswith("hydra")]
+    # Where the user narrows the sweep, or picks a launcher, their choice stands.
+    given = {_key(override) for override in overrides} & {
+        "seed",
+        "loss",
+        "dataset",
+        "hydra/launcher",
+    }
+    own = [o for o in overrides if _key(o) not in given and not o.startswith("hydra")]
     settings = config.resolved(config.compose(experiment, own))
     if unknown := set(settings["stages"]) - settings["sweeps"].keys():
         raise ExperimentError(
@@ -20,13 +31,16 @@ def sweep(experiment: str, overrides: list[str]) -> bool:
     succeeded = True
     for name in settings["stages"]:
         stage = settings["sweeps"][name]
-        launcher = f"hydra/launcher={'basic' if stage.get('alone') else 'joblib'}"
-        # Where the user gives a key, such as the launcher or the seeds, theirs stands.
-        given = {override.partition("=")[0] for override in overrides}
-        ours = [launcher, *declared.arguments(stage)]
-        kept = [a for a in ours if a.partition("=")[0].removeprefix("+each.") not in given]
+        ours, theirs = ["hydra/launcher=joblib", *declared.arguments(stage)], overrides
+        if stage.get("alone") and "hydra/launcher" not in given:
+            ours, theirs = ours[1:], [o for o in overrides if not o.startswith("hydra.launcher.")]
+        kept = [argument for argument in ours if _key(argument) not in given]
+        if clash := {*map(_key, kept)} & {*map(_key, theirs)}:
+            raise ExperimentError(
+                f"stage {name} sets {clash.pop()} itself: use python -m experiments.{experiment} -m"
+            )
         print(f"{experiment}, profile={settings['profile']}, stage {name}", flush=True)
-        command = [sys.executable, "-m", f"experiments.{experiment}", "-m", *kept, *overrides]
+        command = [sys.executable, "-m", f"experiments.{experiment}", "-m", *kept, *theirs]
         succeeded &= subprocess.run(command, check=False).returncode == 0
     return succeeded
 

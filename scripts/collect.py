@@ -4,6 +4,7 @@
 """
 
 import argparse
+import itertools
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -40,8 +41,17 @@ def _facts(record: trackexp.Record) -> dict[str, Any]:
         "hardware": attempt["hardware"]["gpu"] or attempt["hardware"]["cpu"],
         "threads": attempt["threads"],
         "torch": attempt["packages"]["torch"],
-        **record.meta["notes"],
+        **{key: fact for key, fact in record.meta["notes"].items() if key != "shared"},
     }
+
+
+def _look_up(settings: config.Settings) -> tuple[trackexp.Record | None, str]:
+    """The finished run, if there is one; or what stands in its way, if anything does."""
+    try:
+        return lifecycle.finished(settings), ""
+    except ExperimentError as error:
+        optional = isinstance(error, MissingDataError) and error.optional
+        return None, f"{'(optional) ' * optional}{error}"
 
 
 def gather(experiment: str, overrides: list[str]) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
@@ -49,24 +59,27 @@ def gather(experiment: str, overrides: list[str]) -> tuple[pd.DataFrame, pd.Data
     layout, runs, rows = LAYOUTS[experiment], [], []
     declaration = config.resolved(config.compose(experiment, overrides))
     gaps: dict[str, None] = {}
-    for stage, settings in declared.runs(experiment, overrides):
-        label = {key: settings[key] for key in ("profile", *layout.keys)}
-        cause = f"{' '.join(f'{key}={value}' for key, value in label.items())} has not finished"
-        try:
-            record = lifecycle.finished(lifecycle.identity(settings), settings["runs_dir"])
-        except MissingDataError as error:
-            record, cause = None, f"{'(optional) ' * error.optional}{error}"
-        if record:
-            runs.append(label | {"stage": stage, "finished": True} | _facts(record))
-            # The clock of a run that shared the machine says nothing.
-            timed = declaration["sweeps"][stage].get("alone")
-            for row in record.rows():
-                rows.append(
-                    label | {k: v for k, v in row.items() if timed or not k.endswith("_seconds")}
-                )
-        elif stage in declaration["stages"]:
-            runs.append(label | {"stage": stage, "finished": False})
-            gaps[f"{experiment}: {cause}"] = None
+    for stage, members in itertools.groupby(
+        declared.runs(experiment, overrides), lambda run: run[0]
+    ):
+        found = [(settings, *_look_up(settings)) for _, settings in members]
+        # A stage that is run on request counts only when it has done all that it has data for.
+        on_request = stage not in declaration["stages"]
+        if on_request and any(record is None and not cause for _, record, cause in found):
+            continue
+        for settings, record, cause in found:
+            label = {key: settings[key] for key in ("profile", *layout.keys)}
+            if record:
+                runs.append(label | {"stage": stage, "finished": True} | _facts(record))
+                for (
+                    row
+                ) in record.rows():  # The clock of a run that shared the machine says nothing.
+                    clocks = [] if settings["alone"] else [k for k in row if k.endswith("_seconds")]
+                    rows.append(label | {key: row[key] for key in row if key not in clocks})
+            elif not on_request:
+                runs.append(label | {"stage": stage, "finished": False})
+                name = " ".join(f"{key}={value}" for key, value in label.items())
+                gaps[f"{experiment}: {cause or f'{name} has not finished'}"] = None
     curves = pd.DataFrame(rows, columns=None if rows else [*label, "step"])
     curves.insert(len(label), layout.step, curves.pop("step"))
     return pd.DataFrame(runs), curves, list(gaps)

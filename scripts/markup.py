@@ -49,3 +49,4 @@ class Section:
 
     claims: list[Claim] = field(default_factory=list)
     body: list[str | Figure] = field(default_factory=list)
+    profile: str = ""  # That of the claims, where an experiment draws on more than one.

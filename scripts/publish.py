@@ -38,19 +38,21 @@ def publish(results: Path, figures: Path) -> None:
         experiment = module.__name__.rpartition(".")[2]
         body.append(f"## {module.TITLE}")
         choices.append(f"**{module.TITLE}** (`configs/{experiment}.yaml`)\n\n{module.CHOICES}")
-        if not (results / experiment / "runs.csv").exists():
+        stored, section = None, Section([], [f"There are no results. Run `make {experiment}`."])
+        if (results / experiment / "runs.csv").exists():
+            stored = Results.load(results / experiment, figures)
+            section = module.section(stored)
+            claims += [
+                verdicts.capped(c, section.profile or stored.profile) for c in section.claims
+            ]
+        if not section.claims and module is not language:
             unrun = verdicts.Verdict(verdicts.NOT_RUN)
-            claims.append(Claim(f"`make {experiment}`", module.TITLE, "", "no results", unrun))
-            body.append(f"There are no results. Run `make {experiment}`.")
-            continue
-        stored = Results.load(results / experiment, figures)
-        section: Section = module.section(stored)
-        claims += [verdicts.capped(claim, stored.profile) for claim in section.claims]
+            claims.append(Claim(f"`make {experiment}`", module.TITLE, "", "too few results", unrun))
         body += [
             _figure(part, experiment, results) if isinstance(part, Figure) else part
             for part in section.body
         ]
-        if len(stored.missing):
+        if stored and len(stored.missing):
             body.append(
                 f"{len(stored.missing)} of {len(stored.runs)} declared runs are missing: see `{experiment}/runs.csv`."
             )

@@ -24,7 +24,7 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
 
 
 class Results(NamedTuple):
-    """One experiment's collected results, of the largest profile that has any."""
+    """One experiment's collected results under one profile."""
 
     folder: Path
     figures: Path
@@ -32,9 +32,12 @@ class Results(NamedTuple):
     runs: pd.DataFrame
 
     @classmethod
-    def load(cls, folder: Path, figures: Path) -> "Results":
+    def load(cls, folder: Path, figures: Path, stages: list[str] | None = None) -> "Results":
+        """The largest profile that has finished as many runs of `stages` as any other."""
         runs = read_csv(folder / "runs.csv")
-        profile = max(runs.loc[runs["finished"], "profile"], key=PROFILES.index)
+        runs = runs if stages is None else runs[runs["stage"].isin(stages)]
+        counts = runs.groupby("profile")["finished"].sum().to_dict()
+        profile = str(max(counts, key=lambda name: (counts[name], PROFILES.index(str(name)))))
         return cls(folder, figures, profile, runs[runs["profile"] == profile])
 
     def table(self, name: str = "curves.csv") -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -87,7 +87,14 @@ def within(distance: float, tolerance: float) -> Verdict:
     return Verdict(REPRODUCED if abs(distance) <= tolerance else NOT_REPRODUCED)
 
 
-def across(choice: str, variants: Mapping[object, Verdict]) -> Verdict:
+def every(parts: Iterable[Verdict]) -> Verdict:
+    """The verdict on a claim that several things all hold."""
+    return min(
+        parts, key=lambda part: (NOT_REPRODUCED, NOT_RUN, INCONCLUSIVE, REPRODUCED).index(part.word)
+    )
+
+
+def across(choice: str, variants: Mapping[Any, Verdict]) -> Verdict:
     """One verdict from those of our variants of a choice that the paper leaves open."""
     if len(words := {verdict.word for verdict in variants.values()}) == 1:
         return Verdict(words.pop())

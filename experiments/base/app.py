@@ -47,7 +47,7 @@ def _job(job_config: DictConfig) -> None:
 
 def _single_run(settings: Settings) -> None:
     made = lifecycle.execute(settings)
-    run = lifecycle.finished(lifecycle.identity(settings), settings["runs_dir"])
+    run = lifecycle.finished(settings)
     assert run is not None
     print(f"{run.path} {'finished.' if made else 'had finished before; force=true runs it again.'}")
     print("  ".join(f"{key}={value:.6g}" for key, value in run.rows()[-1].items()))
@@ -57,13 +57,11 @@ def _sweep_job(runs: list[Settings]) -> None:
     hydra_config = HydraConfig.get()
     made: list[bool] = []
     problems = []
-    with _share_of_machine(hydra_config.launcher._target_, hydra_config.sweep.dir, runs) as threads:
+    with _turn(hydra_config.launcher._target_, hydra_config.sweep.dir, runs[0]) as shared:
         for settings in runs:
             run = " ".join(f"{key}={settings[key]}" for key in settings["each"])
             try:
-                made.append(
-                    lifecycle.execute(settings | {"threads": settings["threads"] or threads})
-                )
+                made.append(lifecycle.execute(settings, shared))
             except MissingDataError as error:
                 # The job's other runs read the same data.
                 problems.append(
@@ -79,17 +77,17 @@ def _sweep_job(runs: list[Settings]) -> None:
 
 
 @contextlib.contextmanager
-def _share_of_machine(launcher: str, sweep_dir: str, runs: list[Settings]) -> Iterator[int | None]:
-    """Wait for a job's turn, and give its number of threads (None for all that it may use).
+def _turn(launcher: str, sweep_dir: str, job: Settings) -> Iterator[bool]:
+    """Wait for a job's turn, and say whether other jobs run on its machine meanwhile.
 
-    Parallel launchers on one machine get a thread for each job. submitit's starts every job at
-    once, and joblib's would put several on one GPU, so a job first takes one of a few slots.
+    submitit's local launcher starts every job at once, and joblib's would put several on one GPU,
+    so a job first takes one of a few slots.
     """
     if not launcher.endswith(("JoblibLauncher", "LocalLauncher")):
-        yield None
+        yield False
         return
-    on_gpu = runs[0].get("device", "cpu") != "cpu"
-    slots = 1 if on_gpu else max(1, (os.cpu_count() or 1) // (runs[0]["threads"] or 1))
+    exclusive = job["alone"] or job.get("device", "cpu") != "cpu"
+    slots = 1 if exclusive else max(1, (os.cpu_count() or 1) // (job["threads"] or 1))
     for slot in itertools.cycle(range(slots)):
         lock = filelock.FileLock(Path(sweep_dir, f"slot-{slot}.lock"))
         try:
@@ -98,7 +96,7 @@ def _share_of_machine(launcher: str, sweep_dir: str, runs: list[Settings]) -> It
             time.sleep(0.2 / slots)
             continue
         try:
-            yield 1
+            yield slots > 1
         finally:
             lock.release()
         return

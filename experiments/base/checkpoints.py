@@ -1,7 +1,6 @@
 """Checkpoints that appear whole or not at all, and that run no code when loaded."""
 
 import os
-import pickle
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -30,8 +29,8 @@ def load(path: Path) -> dict[str, Any]:
         state = torch.load(path, map_location="cpu", weights_only=True)
         if not isinstance(state, dict) or state.get("format_version") != _VERSION:
             raise ValueError(f"it is not a checkpoint of format {_VERSION}")
-    except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, ValueError) as error:
-        cause = str(error).splitlines()[0]
+    except Exception as error:  # Damage surfaces as nearly any kind of exception.
+        cause = (str(error) or repr(error)).splitlines()[0]
         raise DamagedDataError(
             path, f"{cause}. Restore it, or start afresh with force=true."
         ) from None

@@ -23,7 +23,7 @@ def arguments(stage: Settings) -> list[str]:
 
     grid = [f"{key}={listed(key, values)}" for key, values in stage["grid"].items()]
     each = [f"+each.{key}=[{listed(key, values)}]" for key, values in stage.get("each", {}).items()]
-    return grid + each
+    return [*grid, *each, f"alone={stage.get('alone', False)}"]
 
 
 def runs(experiment: str, overrides: Sequence[str]) -> Iterator[tuple[str, Settings]]:
@@ -40,6 +40,6 @@ def runs(experiment: str, overrides: Sequence[str]) -> Iterator[tuple[str, Setti
             job = copy.deepcopy(
                 composed(*(f"{k}={v}" for k, v in point.items() if config.is_group(k)))
             )
-            job.merge_with(point, {"each": {}})
+            job.merge_with(point, {"each": {}, "alone": stage.get("alone", False)})
             for settings in config.runs_of(config.resolved(job) | {"each": stage.get("each", {})}):
                 yield name, settings

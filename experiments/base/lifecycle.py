@@ -18,11 +18,13 @@ from omegaconf import OmegaConf
 
 import trackexp
 
+from . import validation
 from .config import Settings
+from .errors import ExperimentError
 
 _NOT_IDENTITY = {
     *("runs_dir", "data_dir", "download", "force", "threads", "each", "sources"),
-    *("sweeps", "stages"),
+    *("sweeps", "stages", "alone"),
 }
 _DEFAULT_THREADS = torch.get_num_threads()
 
@@ -46,24 +48,37 @@ def identity(settings: Settings) -> Settings:
     return kept | {"data_hash": hashlib.sha256(b"".join(hashes)).hexdigest()[:16]}
 
 
-def finished(config: Settings, runs_dir: str) -> trackexp.Record | None:
-    """The newest finished run with this identity."""
-    found = trackexp.find(config["experiment"], config, runs_dir)
-    return next((run for run in reversed(found) if run.status == "finished"), None)
+def finished(settings: Settings) -> trackexp.Record | None:
+    """The newest finished run of this identity. With `alone`, only one whose clock can be used."""
+    try:
+        found = trackexp.find(settings["experiment"], identity(settings), settings["runs_dir"])
+    except trackexp.FormatError as error:
+        raise ExperimentError(f"{error}. Move that run's folder away to make it again.") from None
+    for run in reversed(found):
+        if run.status == "finished" and not (settings["alone"] and run.meta["notes"].get("shared")):
+            return run
+    return None
 
 
-def execute(settings: Settings) -> bool:
-    """Make one run. Returns False if it had finished before."""
-    config, force = identity(settings), settings["force"]
-    if not force and finished(config, settings["runs_dir"]):
+def execute(settings: Settings, shared: bool = False) -> bool:
+    """Make one run, on a machine that may be `shared`. Returns False if it had finished before."""
+    validation.check(settings)
+    force = settings["force"]
+    if not force and finished(settings):
         return False
     allowed = (
         os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
     )
-    torch.set_num_threads(settings["threads"] or min(_DEFAULT_THREADS, len(allowed)))
+    torch.set_num_threads(
+        settings["threads"] or (1 if shared else min(_DEFAULT_THREADS, len(allowed)))
+    )
     torch.manual_seed(settings["seed"])
     module = _module(settings)
     resume = getattr(module, "RESUMES", False) and not force
-    with trackexp.init(settings["experiment"], config, settings["runs_dir"], resume) as run:
+    with trackexp.init(
+        settings["experiment"], identity(settings), settings["runs_dir"], resume
+    ) as run:
+        if shared:
+            run.note(shared=True)
         module.run(OmegaConf.create(settings | {"sweeps": None}), run)
     return True

@@ -30,9 +30,11 @@ class Listener(Callback):
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         parser = OverridesParser.create(GlobalHydra.instance().config_loader())
+        params = [f"{key}={value}" for key, value in (config.hydra.sweeper.params or {}).items()]
+        overrides = parser.parse_overrides([*params, *config.hydra.overrides.task])
         swept = {
             override.key_or_group: list(override.sweep_string_iterator())
-            for override in parser.parse_overrides(list(config.hydra.overrides.task))
+            for override in {override.key_or_group: override for override in overrides}.values()
             if override.is_sweep_override()
         }
         folder = Path(config.hydra.sweep.dir)
@@ -40,6 +42,8 @@ class Listener(Callback):
             folder / str(number): " ".join(f"{key}={value}" for key, value in point.items())
             for number, point in enumerate(points(swept))
         }
+        for job in Listener.jobs:
+            (job / _FILE).unlink(missing_ok=True)
 
 
 def record(job_folder: Path, made: int, skipped: int, problems: list[Problem]) -> None:

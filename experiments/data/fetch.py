@@ -33,9 +33,15 @@ def fetch(
     if not (missing := [path for path in wanted if not path.exists()]):
         return list(wanted)
     folder = wanted[0].parent
+
+    def failure(cause: str) -> MissingDataError:
+        files = " and ".join(path.name for path in missing)
+        advice = f"Get it from {url}{', unpack it,' if unpack else ''} and put it in {folder}."
+        return MissingDataError(f"{files}: {cause}. {advice}", optional)
+
+    if not allowed:
+        raise failure("not found")
     try:
-        if not allowed:
-            raise ValueError("download=false")
         folder.mkdir(parents=True, exist_ok=True)
         with (
             filelock.FileLock(folder / ".download.lock"),
@@ -52,12 +58,7 @@ def fetch(
                 for path in missing:
                     arrived[path.name].replace(path)
     except (OSError, ValueError, KeyError, EOFError, tarfile.TarError) as error:
-        names = " and ".join(path.name for path in missing)
-        raise MissingDataError(
-            f"{names} could not be fetched from {url} ({str(error).splitlines()[0][:200]}). "
-            f"Put {'it' if len(missing) == 1 else 'them'}{', unpacked,' if unpack else ''} in {folder}.",
-            optional,
-        ) from None
+        raise failure(f"the download failed ({' '.join(str(error).split())[:200]})") from None
     return list(wanted)
 
 

@@ -22,7 +22,7 @@ class _Block(nn.Module):
         return self.second(self.first(x).relu_()).add_(self.shortcut(x)).relu_()
 
 
-def resnet18(classes: int, width: int, stem_stride: int) -> nn.Module:
+def resnet18(classes: int, width: int, stem_stride: int) -> nn.Sequential:
     widths = [width * factor for factor in (1, 1, 1, 2, 2, 4, 4, 8, 8)]
     return nn.Sequential(
         _convolution(3, width, 3, stem_stride),

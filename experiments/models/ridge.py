@@ -9,13 +9,15 @@ from scipy import sparse
 from torch import Tensor
 
 
-def as_tensor(features: Any) -> Tensor:
+def as_tensor(features: Any, dtype: torch.dtype) -> Tensor:
     if not sparse.issparse(features):
-        return torch.from_numpy(features).double()
+        return torch.from_numpy(features).to(dtype)
     rows = sparse.csr_array(features, dtype=float).sorted_indices()
-    parts = map(torch.from_numpy, (rows.indptr, rows.indices, rows.data))
+    starts, columns, values = map(torch.from_numpy, (rows.indptr, rows.indices, rows.data))
     with warnings.catch_warnings(action="ignore"):  # torch calls CSR a beta feature.
-        return torch.sparse_csr_tensor(*parts, size=rows.shape, check_invariants=True)
+        return torch.sparse_csr_tensor(
+            starts, columns, values, rows.shape, dtype=dtype, check_invariants=True
+        )
 
 
 class Ridge:
@@ -24,10 +26,13 @@ class Ridge:
     def __init__(
         self, features: Any, proportions: Tensor, criterion: Callable[[Tensor, Tensor], Tensor]
     ) -> None:
-        self._x, self._x_transposed = as_tensor(features), as_tensor(features.T)
+        self._x, self._x_transposed = (
+            as_tensor(x, proportions.dtype) for x in (features, features.T)
+        )
         self._y, self._criterion = proportions, criterion
         squares = features.multiply(features) if sparse.issparse(features) else features**2
-        self._squares = torch.tensor(squares.sum(0)).reshape(-1, 1)
+        self._squares = torch.tensor(squares.sum(0), dtype=proportions.dtype).reshape(-1, 1)
+        self._logits = torch.zeros_like(proportions)  # Reused, since fresh pages are slow.
 
     def fit(
         self, strength: float, start: Tensor, iterations: int, tolerance: float
@@ -47,7 +52,7 @@ class Ridge:
 
         def objective() -> Tensor:
             weight = scaled * scale
-            logits = (self._x @ weight).requires_grad_()
+            logits = self._logits.addmm_(self._x, weight, beta=0).detach().requires_grad_()
             loss = self._criterion(logits, self._y)
             (by_logits,) = torch.autograd.grad(loss, logits)
             scaled.grad = (

@@ -185,7 +185,8 @@ void tile_backward(const Problem p, const Upstream upstream, const Tensor& gradi
           *share = &p.at<T>(kShare, first);
   for (int i = 0; i < n; ++i) {
     const bool kept = !p.ignored(first + i);
-    const int64_t y = kept ? p.labels[first + i] : 0;
+    // The labels may have been overwritten since the forward pass checked them.
+    const int64_t y = p.out_of_range(first + i) ? 0 : p.labels[first + i];
     const double up = upstream.at<T>(first + i);
     scale[i] = kept ? up : 0, label[i] = y;
     own[i] = scale[i] * ((1 - p.smoothing) * p.class_weight<T>(y));

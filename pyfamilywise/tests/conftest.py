@@ -15,9 +15,8 @@ if not GPU:
     os.environ["TRITON_INTERPRET"] = "1"
 
 
-BUILDS = {"AVX512": ["avx512", "avx2"], "AVX2": ["avx2"]}.get(
-    torch.backends.cpu.get_cpu_capability(), []
-) + ["default"]
+FASTER = {"AVX512": ["avx512", "avx2"], "AVX2": ["avx2"]}
+BUILDS = [*FASTER.get(torch.backends.cpu.get_cpu_capability(), []), "default"]
 
 
 def use_build(build, monkeypatch):

@@ -26,6 +26,8 @@ Z, Y = torch.zeros(2, 3), torch.zeros(2, dtype=torch.long)
         ((Z, Y, torch.ones(4)), {}, "weight must have shape (3,), not (4,)"),
         ((Z, Y, torch.ones(3, device="meta")), {}, "weight is on meta"),
         ((Z, Y, torch.ones(3, requires_grad=True)), {}, "not differentiable"),
+        ((Z, Y), {"ignore_index": None}, "ignore_index must be an integer, not None"),
+        ((Z, Z.to_sparse()), {}, "target must be a dense tensor"),
         ((Z, Y), {"reduction": "avg"}, "not 'avg'"),
         ((Z, Y), {"label_smoothing": 1.5}, "not 1.5"),
         ((Z, Z), {"ignore_index": 1}, "ignore_index=1 needs class indices"),

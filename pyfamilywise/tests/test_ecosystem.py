@@ -69,6 +69,28 @@ def test_hessians_are_the_links_jacobians():
         assert_near(func.jacfwd(link)(z, 0), func.jacrev(link)(z, 0))
 
 
+def test_hessian_vector_products_and_dual_numbers():
+    z, y = torch.tensor([[1, 0.8, -torch.inf]], requires_grad=True), torch.tensor([0])
+    (gradient,) = torch.autograd.grad(fw.familywise_loss(z, y), z, create_graph=True)
+    assert torch.autograd.grad(gradient, z, torch.ones(1, 3))[0].tolist() == [[0, 0, 0]]
+    with torch.autograd.forward_ad.dual_level():
+        dual = fw.familywise_loss(torch.autograd.forward_ad.make_dual(z, torch.eye(3)[:1]), y)
+        assert torch.autograd.forward_ad.unpack_dual(dual).tangent == -0.5
+
+
+def test_labels_overwritten_before_the_backward_pass_are_not_followed():
+    logits, labels = torch.randn(16, 5, requires_grad=True), torch.zeros(16, dtype=torch.long)
+    loss = fw.familywise_loss(logits, labels, torch.ones(5))
+    labels.numpy()[0] = 2**40
+    loss.backward()
+    assert logits.grad.isfinite().all()
+
+
+def test_a_lazily_negated_view():
+    z, y = torch.randn(3, 5), torch.arange(3)
+    assert fw.familywise_loss(torch.complex(z, z).conj().imag, y) == fw.familywise_loss(-z, y)
+
+
 def everything(z, y, shares, h, w):
     total = fw.familywise_loss(z, y, label_smoothing=0.1) + fw.sparsemax(z)[:, 0].sum()
     total = total + fw.support_size(z).sum() + fw.linear_familywise_loss(h, w, y)

@@ -111,6 +111,17 @@ def test_screening_stays_within_its_bound(spread):
     assert 0.5 < used <= 1
 
 
+def test_dense_rows_of_a_strided_input_keep_their_support(path):
+    h, w = torch.randn(768, 5).T, torch.randn(1, 768).repeat(400, 1) * 500
+    by_bias = results(fw.linear_familywise_loss, h, w, torch.zeros(400), torch.arange(5))[3]
+    assert abs(by_bias.sum()) < 1e-5
+
+
+def test_smoothing_at_a_common_offset():
+    h, w, b, y = problem(classes=3001)
+    check(h, w * 0, b * 1e4 + 1e5, y, label_smoothing=0.1)
+
+
 def test_bad_and_ignored_rows(path):
     h, w, b, y = problem()
     h[0, 3], h[1, 2], y[1] = math.nan, math.inf, -100

@@ -1,5 +1,7 @@
 """Figures 1, 6 and 7, and what the swap costs under a recipe made for cross entropy."""
 
+from typing import Any
+
 import pandas as pd
 from matplotlib.axes import Axes
 
@@ -22,7 +24,9 @@ CHOICES = """\
 def _accuracy(axes: Axes, rows: pd.DataFrame, x: str, title: str) -> None:
     for loss in style.PAIR:
         for number, (_, run) in enumerate(rows[rows["loss"] == loss].groupby("seed")):
-            look = style.look(loss, linewidth=1.2) | ({"label": None} if number else {})
+            look: dict[str, Any] = style.look(loss, linewidth=1.2) | (
+                {"label": None} if number else {}
+            )
             axes.plot(run[x], 100 * run["test_accuracy"], **look)
     axes.set(
         xlabel="epoch" if x == "epoch" else "training time (s)",
@@ -33,7 +37,8 @@ def _accuracy(axes: Axes, rows: pd.DataFrame, x: str, title: str) -> None:
         axes.legend(loc="upper left")
 
 
-def _figures(results: Results, curves: pd.DataFrame, sgd: pd.DataFrame) -> list[Figure]:
+def _figures(results: Results, ablation: Results) -> list[Figure]:
+    curves, sgd = results.table(), ablation.table("sgd.csv")
     first, others, drawn = curves[curves["seed"] == 0], curves[curves["seed"] != 0], []
     for stage, rows, x, title, name, caption in (
         (
@@ -63,7 +68,11 @@ def _figures(results: Results, curves: pd.DataFrame, sgd: pd.DataFrame) -> list[
     ):
         figure, (axes,) = style.canvas()
         _accuracy(axes, rows, x, f"CIFAR-100: {title}")
-        drawn.append(style.save(figure, results.only(stage=stage), name, caption))
+        drawn.append(
+            style.save(
+                figure, ablation if stage == "sgd" else results.only(stage=stage), name, caption
+            )
+        )
 
     run = first[first["loss"] == "familywise"]
     figure, (left, right) = style.canvas(2)
@@ -108,7 +117,10 @@ def _claims(curves: pd.DataFrame) -> list[Claim]:
         means["support_size"],
         (means["support_theorem5"] / means["support_size"] - 1).abs(),
     )
-    course = f"κ̄ starts at {sizes.iloc[0]:.0f}, peaks at {sizes.max():.0f} in epoch {sizes.idxmax()} and ends at {sizes.iloc[-1]:.0f}"
+    course = (
+        f"κ̄ starts at {sizes.iloc[0]:.0f}, "
+        f"peaks at {sizes.max():.0f} in epoch {sizes.idxmax()} and ends at {sizes.iloc[-1]:.0f}"
+    )
     return [
         Claim(
             "Figures 1, 7",
@@ -142,7 +154,9 @@ def _claims(curves: pd.DataFrame) -> list[Claim]:
 
 
 def section(results: Results) -> Section:
-    curves, sgd = results.table(), results.table("sgd.csv")
+    ablation = Results.load(results.folder, results.figures, ["sgd"])
+    results = Results.load(results.folder, results.figures, ["timed", "replicates"])
+    curves, sgd = results.table(), ablation.table("sgd.csv")
     rows = []
     for recipe, own, column in (
         ("DoG", curves, "test_accuracy"),
@@ -152,7 +166,15 @@ def section(results: Results) -> Section:
         if len(own):
             final = _by_loss(own, own["epoch"].max(), column)
             means = (f"{verdicts.mean_interval(final[loss]):.1f}" for loss in style.PAIR)
-            rows.append([recipe, own["epoch"].max(), len(final), *means, f"{_lead(final):+.1f}"])
+            rows.append(
+                [
+                    f"{recipe}, `{own['profile'].iloc[0]}`",
+                    own["epoch"].max(),
+                    len(final),
+                    *means,
+                    f"{_lead(final):+.1f}",
+                ]
+            )
     header = [
         "recipe",
         "epochs",
@@ -162,11 +184,13 @@ def section(results: Results) -> Section:
         "difference (points)",
     ]
     body: list[str | Figure] = [
-        *_figures(results, curves, sgd),
+        *_figures(results, ablation),
         markup.markdown_table(header, rows),
     ]
     if results.reduced:
         body.insert(
             0, "`profile=paper`, 200 epochs of the full network, has not been run: it needs a GPU."
         )
-    return Section(_claims(curves) if (curves["loss"] == "familywise").any() else [], body)
+    return Section(
+        _claims(curves) if (curves["loss"] == "familywise").any() else [], body, results.profile
+    )

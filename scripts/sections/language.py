@@ -1,5 +1,7 @@
 """Fine-tuning a language model with the fused output layer. The papers make no claim about it."""
 
+from typing import Any
+
 import pandas as pd
 
 from .. import markup, style
@@ -48,7 +50,7 @@ def section(results: Results) -> Section:
     curves = results.table()
     figure, (left, right) = style.canvas(2)
     for (loss, seed), run in curves.groupby(["loss", "seed"]):
-        look = style.look(str(loss), marker=".") | (
+        look: dict[str, Any] = style.look(str(loss), marker=".") | (
             {"label": None} if seed != curves["seed"].min() else {}
         )
         left.plot(run["train_seconds"], 100 * run["test_accuracy"], **look)

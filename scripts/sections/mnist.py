@@ -18,6 +18,8 @@ _VARIANTS = {True: "the recipe", False: "without its last tanh"}
 
 def section(results: Results) -> Section:
     curves = results.table().assign(accuracy=lambda rows: 100 * rows["test_accuracy"])
+    if "train_seconds" not in curves:
+        return Section([], ["No run of the recipe has finished."])
     figure, panels = style.canvas(2, sharey=True)
     for axes, (last_tanh, title) in zip(panels, _VARIANTS.items(), strict=True):
         for loss in style.PAIR:
@@ -70,13 +72,14 @@ def section(results: Results) -> Section:
             for loss in losses
         ),
     )
+    ahead = {variant: verdicts.above(leads[variant, "familywise"]) for variant in _VARIANTS}
     claims = [
         Claim(
             "Figure 5",
             "On MNIST familywise ends ahead",
             f"by {_PAPER['familywise'] - _PAPER['cross_entropy']:.2f} points",
             f"{leads[True, 'familywise']:+.2f} points; without the last tanh {leads[False, 'familywise']:+.2f}",
-            verdicts.above(leads[True, "familywise"]),
+            ahead[True]._replace(reason=f"without the last tanh, {ahead[False].word}"),
         )
     ]
     for loss, paper in _PAPER.items():

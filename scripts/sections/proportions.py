@@ -16,7 +16,7 @@ CHOICES = """\
   more than two values are one-hot. Dense features are standardised on the training set.
 - A linear model with no intercept minimises the summed loss plus λ/2 |W|². λ is chosen from 1e-4,
   1e-3, …, 1e4 on 25% of the training set, with at most 100 iterations each from the fit before.
-  The refit has at most 1,000.
+  The refit has at most 1,000. Sets with sparse features, the large ones, are fitted in float32.
 - The score is the test mean of |prediction − y|², predicting with the loss's link.
 - cal500 gets a seeded 75/25 split. tmc2007-500 is a reduction of the slides' Tmc to 500 features."""
 
@@ -87,13 +87,16 @@ def section(results: Results) -> Section:
         for name in names
     )
     table = markup.markdown_table(["data set", *map(style.label, _LOSSES)], rows)
-    table += "\n\nMean squared error on the test set, with the slides' in parentheses. Bold is more than 0.01 from them."
+    table += (
+        "\n\nMean squared error on the test set, with the slides' in parentheses. "
+        "Bold is more than 0.01 from them."
+    )
     if unrun := [markup.text(name) for name in names if name not in ours.index]:
         table += f"\nNot run: {', '.join(unrun)}."
     write_text(f"{table}\n", results.folder / "table.md")
 
     differences = [
-        verdicts.mean_interval(ours[f"fitzpatrick_{name}"] - ours[name])
+        verdicts.mean_interval((ours[f"fitzpatrick_{name}"] - ours[name]).abs())
         for name in ("sparsemax", "logistic")
     ]
     compared = gaps.stack().dropna()
@@ -102,14 +105,16 @@ def section(results: Results) -> Section:
             "Slides",
             "Fitzpatrick and Fenchel-Young losses score alike",
             "alike",
-            f"Fitzpatrick's error less Fenchel-Young's over {len(ours)} sets: sparsemax {differences[0]:+.4f}, logistic {differences[1]:+.4f}",
-            verdicts.within(max(abs(difference.estimate) for difference in differences), 0.01),
+            f"mean absolute difference in error over {len(ours)} sets: "
+            f"sparsemax {differences[0]:.4f}, logistic {differences[1]:.4f}",
+            verdicts.every(verdicts.within(gap.estimate, 0.01) for gap in differences),
         ),
         Claim(
             "Slides",
-            "Every squared error is as in the table",
+            "On the sets that we ran, every squared error is as in the table",
             "44 cells",
-            f"{(compared <= 0.01).sum()} of the {len(compared)} cells that we ran are within 0.01; the furthest is {compared.max():.3f} off"
+            f"{(compared <= 0.01).sum()} of the {len(compared)} cells that we ran are within 0.01; "
+            f"the furthest is {compared.max():.3f} off"
             if len(compared)
             else "none of the slides' sets was run",
             verdicts.within(compared.max(), 0.01),

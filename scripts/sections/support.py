@@ -89,11 +89,13 @@ def section(results: Results) -> Section:
         ),
         Claim(
             "Figure 3",
-            "Theorem 5 predicts κ̄ at any σ",
+            "Theorem 5 predicts κ̄ as σ varies",
             "close",
-            f"within 20% at {len(held)} of {len(sizes)} values of σ, and at worst {errors['theorem5'].abs().max():.0%} off",
+            f"within 20% at {len(held)} of {len(sizes)} values of σ, "
+            f"and at worst {errors['theorem5'].abs().max():.0%} off",
             verdicts.across(
-                "σ", {i: verdicts.within(error, 0.2) for i, error in errors["theorem5"].items()}
+                "the range of σ",
+                {i: verdicts.within(error, 0.2) for i, error in errors["theorem5"].items()},
             ),
         ),
     ]

@@ -132,9 +132,7 @@ def _gpu_claims(rows: pd.DataFrame, on_gpu: bool) -> list[Claim]:
     ):
         ratios = {method: _speedup(largest, method, peer) for method in ("topk", "topk_ada")}
         ours = " and ".join(f"{ratio:.2f}" for ratio in ratios.values()) + f" times as fast {where}"
-        verdict = verdicts.across(
-            "the method", {method: judge(ratio, 1) for method, ratio in ratios.items()}
-        )
+        verdict = verdicts.every(judge(ratio, 1) for ratio in ratios.values())
         if not on_gpu:
             ours, verdict = f"on a CPU, {ours}", Verdict(verdicts.NOT_RUN, "no GPU")
         claims.append(

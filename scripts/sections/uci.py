@@ -94,7 +94,9 @@ def _table_1(
     ]
     rows = []
     for group, own in wald.groupby("features"):
-        paper = [{"iterations": "the paper", **_wald_row(*_PAPER[str(group)])}] * with_paper
+        paper: list[Any] = [
+            {"iterations": "the paper", **_wald_row(*_PAPER[str(group)])}
+        ] * with_paper
         for row in [*own.to_dict("records"), *paper]:
             tested = (
                 [f"{_share(row):.3f}", f"{row['p_value']:.4f}"]
@@ -177,7 +179,14 @@ def _claim(wald: pd.DataFrame, group: str, text: str) -> Claim:
     )
     paper = "familywise {}:{} cross entropy, {} ties".format(*_PAPER[group])
     variants = {row["iterations"]: judge(_share(row), 0.5) for row in rows}
-    return Claim("Table 1", text, paper, ours, verdicts.across("how long one trains", variants))
+    verdict = verdicts.across("how long one trains", variants)
+    return Claim(
+        "Table 1",
+        text,
+        paper,
+        ours,
+        verdict._replace(reason=verdict.reason or "at every training length"),
+    )
 
 
 def section(results: Results) -> Section:
@@ -201,7 +210,10 @@ def section(results: Results) -> Section:
         ("table1-arora", "wald-arora", panel, "Arora's panel:"),
     ):
         if len(own):
-            caption = f"{what} wins over {own['dataset'].nunique()} data sets, with 95% Wald intervals and binomial p-values.{_gaps(results)}"
+            caption = (
+                f"{what} wins over {own['dataset'].nunique()} data sets, "
+                f"with 95% Wald intervals and binomial p-values.{_gaps(results)}"
+            )
             write_csv(table := _wald_table(own), results.folder / f"{csv}.csv")
             body.append(_table_1(results, table, name, caption, with_paper=own is pairs))
     body.append(

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import Function
+from torch.autograd import Function, forward_ad
 
 from . import _backends, _formulas, _ops
-from ._spec import FAMILYWISE, Method, Spec
+from ._spec import Method, Spec
 
 _PLAIN = (Tensor, torch.nn.Parameter, type(None))
 Gradients = tuple[Tensor | None, ...]
@@ -21,7 +21,8 @@ def loss(
             return _traced(_Traced, spec, logits, target, weight)
         # Other tensors may have no memory of their own for a kernel to read.
         plain = type(logits) in _PLAIN and type(target) in _PLAIN and type(weight) in _PLAIN
-        if not plain or logits.is_meta or torch._C._are_functorch_transforms_active():
+        transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+        if not plain or transformed or logits.is_meta or logits.is_neg() or target.is_neg():
             return _traced(_Transformed, spec, logits, target, weight)
         method = _backends.select(logits)
     return _eager(logits, target, weight, spec, method)
@@ -32,13 +33,6 @@ def _traced(
 ) -> Tensor:
     losses = function.apply(logits, target, weight, *spec[:4])[0]
     return _formulas.reduce(spec, losses, target, weight)[0]
-
-
-def _needs_formulas(spec: Spec, target: Tensor, upstream: Tensor) -> bool:
-    """Whether the gradient must itself be differentiable, which a kernel's output is not."""
-    if not torch.is_grad_enabled():
-        return False
-    return spec.kind != FAMILYWISE or target.requires_grad or upstream.requires_grad
 
 
 class _Eager(Function):
@@ -55,8 +49,9 @@ class _Eager(Function):
     def backward(ctx: Any, upstream: Tensor) -> Gradients:
         spec, method, state, support, divisor = ctx.call
         logits, target, weight = ctx.saved_tensors
-        # An upstream gradient has no storage under `is_grads_batched`.
-        if _needs_formulas(spec, target, upstream) or not torch._C._has_storage(upstream):
+        # A kernel's output cannot be differentiated again, and an upstream gradient has
+        # no storage under `is_grads_batched`.
+        if torch.is_grad_enabled() or not torch._C._has_storage(upstream):
             by_logits = _formulas.gradient(spec, logits, target, weight, state, upstream / divisor)
         else:
             by_logits = method.backward(

@@ -10,6 +10,8 @@ from torch import Tensor
 from . import _cpu, _portable
 from ._spec import Method
 
+HAS_TRITON = importlib.util.find_spec("triton") is not None
+
 
 class Backend(Method, Protocol):
     """The kernels of one kind of device."""
@@ -37,6 +39,6 @@ def select(logits: Tensor) -> Backend:
 
 @functools.cache
 def _cuda_backend() -> Backend:
-    if importlib.util.find_spec("triton") is None:
+    if not HAS_TRITON:
         return _portable
     return cast(Backend, importlib.import_module("._triton", __package__))

@@ -1,6 +1,7 @@
 """Argument checks, made once at the public functions."""
 
 import math
+from numbers import Integral
 from typing import NoReturn
 
 import torch
@@ -21,6 +22,8 @@ def check_floats(name: str, tensor: Tensor) -> None:
         raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
     if tensor.dtype not in FLOATS:
         raise TypeError(f"{name} must be float64, float32, bfloat16 or float16, not {tensor.dtype}")
+    if tensor.layout is not torch.strided:
+        raise TypeError(f"{name} must be a dense tensor, not {tensor.layout}")
 
 
 def check_classes(classes: int, shape: torch.Size) -> None:
@@ -35,11 +38,19 @@ def check_device(name: str, tensor: Tensor, input: Tensor) -> None:
         raise ValueError(f"{name} is on {tensor.device}, but input is on {input.device}")
 
 
-def check_options(reduction: str, label_smoothing: float) -> None:
+def check_options(ignore_index: int, reduction: str, label_smoothing: float) -> None:
+    if type(ignore_index) is not int and not isinstance(ignore_index, Integral | torch.SymInt):
+        raise TypeError(f"ignore_index must be an integer, not {ignore_index!r}")
     if reduction not in REDUCTIONS:
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
     if not 0.0 <= label_smoothing <= 1.0:
         raise ValueError(f"label_smoothing must lie in [0, 1], not {label_smoothing}")
+
+
+def check_sparse_grad(sparse_grad: bool, label_smoothing: float, proportions: bool = False) -> None:
+    if sparse_grad and (label_smoothing or proportions):
+        cause = "a target of probabilities" if proportions else f"label_smoothing={label_smoothing}"
+        raise ValueError(f"sparse_grad=True cannot be used with {cause}, whose gradient is dense")
 
 
 def check_target(target: Tensor, input: Tensor) -> None:

@@ -127,6 +127,9 @@ def gradient(
         share = own if spread is None else own + spread.sum(1, keepdim=True)
         level = scale * share / state[COUNT].unsqueeze(1).nan_to_num(1.0)
         result = torch.where(logits > state[CUT].unsqueeze(1), level, 0 * level)
+        if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+            # The second derivative is 0, but autograd must find a path to the logits to say so.
+            result = torch.where(logits.new_ones((), dtype=torch.bool), result, logits)
     else:
         result = prediction(spec, logits, target, state) * scale
     if spread is not None:

@@ -120,7 +120,7 @@ def compute(
     """Check the arguments, bring them to rank 2 or 3, and give the result cross entropy's form."""
     _checks.check_floats("input", input)
     _checks.check_target(target, input)
-    _checks.check_options(reduction, smoothing)
+    _checks.check_options(ignore_index, reduction, smoothing)
     shape, dtype = input.shape, input.dtype
     rank = len(shape)
     if rank == 0:

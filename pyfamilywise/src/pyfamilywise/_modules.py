@@ -11,7 +11,7 @@ from . import _checks, _losses
 class _Loss(nn.Module):
     def __init__(self, *, ignore_index: int = -100, reduction: str = "mean") -> None:
         super().__init__()
-        _checks.check_options(reduction, 0.0)
+        _checks.check_options(ignore_index, reduction, 0.0)
         self.ignore_index = ignore_index
         self.reduction = reduction
 
@@ -28,7 +28,7 @@ class WeightedLoss(_Loss):
         label_smoothing: float = 0.0,
     ) -> None:
         super().__init__(ignore_index=ignore_index, reduction=reduction)
-        _checks.check_options(reduction, label_smoothing)
+        _checks.check_options(ignore_index, reduction, label_smoothing)
         self.register_buffer("weight", weight)
         self.label_smoothing = label_smoothing
 

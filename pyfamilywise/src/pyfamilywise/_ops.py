@@ -13,10 +13,23 @@ SPEC = "int kind, ScalarType dtype, SymInt ignore_index, float smoothing"
 _SAVED = "Tensor state, Tensor support, Tensor upstream"
 
 
-def define(name: str, schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> Any:
-    """Register an operator. `torch.library.custom_op` would import the compiler on first use."""
+def define(
+    name: str,
+    schema: str,
+    kernel: Callable[..., Any],
+    fake: Callable[..., Any],
+    waits: bool = not _backends.HAS_TRITON,
+) -> Any:
+    """Register an operator. One that `waits` for the GPU is kept out of CUDA graphs.
+
+    `torch.library.custom_op` would import the compiler on its first use.
+    """
     qualified = f"pyfamilywise::{name}"
-    torch.library.define(qualified, schema, tags=(torch.Tag.needs_exact_strides,))
+    torch.library.define(
+        qualified,
+        schema,
+        tags=[torch.Tag.needs_exact_strides] + [torch.Tag.cudagraph_unsafe] * waits,
+    )
     torch.library.impl(qualified, "default", kernel)
     torch.library.register_fake(qualified, fake)
     return getattr(torch.ops.pyfamilywise, name).default

@@ -57,7 +57,10 @@ def folder_prefix(name: str, config: Mapping[str, Any]) -> str:
 
 def write_meta(folder: Path, meta: Mapping[str, Any]) -> None:
     draft = folder / f"{META}.draft"
-    draft.write_text(json.dumps(meta, allow_nan=False), encoding="utf-8")
+    with draft.open("w", encoding="utf-8") as file:
+        file.write(json.dumps(meta, allow_nan=False))
+        file.flush()
+        os.fsync(file.fileno())
     draft.replace(folder / META)
 
 

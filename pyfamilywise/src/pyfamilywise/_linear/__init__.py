@@ -43,13 +43,9 @@ def linear_familywise_loss(
     """
     _check_layer(input, linear_weight, linear_bias)
     _checks.check_target(target, input)
-    _checks.check_options(reduction, label_smoothing)
+    _checks.check_options(ignore_index, reduction, label_smoothing)
     proportions = target.is_floating_point()
-    if sparse_grad and (label_smoothing or proportions):
-        cause = (
-            f"label_smoothing={label_smoothing}" if label_smoothing else "a target of probabilities"
-        )
-        raise ValueError(f"sparse_grad=True cannot be used with {cause}, whose gradient is dense")
+    _checks.check_sparse_grad(sparse_grad, label_smoothing, proportions)
     rows, classes = tuple(input.shape[:-1]), linear_weight.shape[0]
     features = input.reshape(-1, input.shape[-1])
 
@@ -70,6 +66,10 @@ def linear_familywise_loss(
         half = torch.get_autocast_dtype("cuda")
         features, linear_weight = features.to(half), linear_weight.to(half)
 
+    if not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active():
+        raise RuntimeError(
+            "under torch.func, use familywise_loss(F.linear(...)), which is not fused"
+        )
     apply = RowLosses.apply
     if sparse_grad and torch.compiler.is_compiling():  # The compiler has no sparse tensors.
         apply = torch.compiler.disable(apply)

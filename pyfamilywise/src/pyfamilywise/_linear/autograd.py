@@ -57,6 +57,7 @@ _forward_op = _ops.define(
     f"({_OPERANDS}, {_ops.SPEC}) -> (Tensor, Tensor, Tensor, Tensor)",
     _forward,
     _fake_forward,
+    waits=True,
 )
 _backward_op = _ops.define(
     "linear_backward",
@@ -64,6 +65,7 @@ _backward_op = _ops.define(
     " -> (Tensor, Tensor, Tensor)",
     _backward,
     _fake_backward,
+    waits=True,
 )
 
 

@@ -35,16 +35,15 @@ def _sparse_part(layer: Layer, support: Tensor, y: Tensor, level: Tensor, own: T
 
 class _DenseRows:
     def __init__(self, layer: Layer, h: Tensor, rows: Tensor, cut: Tensor, level: Tensor) -> None:
-        self._layer, self.rows = layer, rows
-        self._given = h if len(rows) == len(h) else h[rows]
-        self.input = self._given.to(layer.dtype)
+        self._layer, self._h, self.rows = layer, h, rows
+        self.input = (h if len(rows) == len(h) else h[rows]).to(layer.dtype)
         self._cut, self._level = cut[rows, None], level[rows, None]
 
     def gradient(self, tile: slice) -> Tensor:
-        # Products of the forward pass's shapes have its bits, and so its support.
+        # Products of the forward pass's shapes and layout have its bits, and so its support.
         out = self.input.new_empty((len(self.rows), tile.stop - tile.start))
-        for part, h in zip(*(x.split(self._layer.chunk) for x in (out, self._given)), strict=True):
-            part.copy_(self._layer.logits(h, tile))
+        for part, rows in zip(*(x.split(self._layer.chunk) for x in (out, self.rows)), strict=True):
+            part.copy_(self._layer.logits(self._h[rows], tile))
         return out.gt_(self._cut).mul_(self._level)
 
 

@@ -65,10 +65,7 @@ def forward(
     own, even = shares(layer, y, weight, spec.smoothing)
     share, gap = own, torch.where(own != 0, own * (found[PEAK] - at_label), 0)
     if even is not None:
-        share, gap = (
-            own + even.sum(),
-            gap + even.sum() * found[PEAK] - _weighted_sum(layer, h, even),
-        )
+        share, gap = own + even.sum(), gap + _smoothing_gap(layer, h, even, found[PEAK])
     found[SHARE] = share
     losses[kept], state[:, kept] = share * (1 + found[TAU]) + gap, found
     return losses, state, support, dense
@@ -96,13 +93,25 @@ def _dense_rows(layer: Layer, h: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     logits = h.new_empty((len(h), layer.classes), dtype=layer.dtype)
     for tile in layer.tiles():
         logits[:, tile] = layer.logits(h, tile)
-    return _state(logits), logits.gather(1, y[:, None])[:, 0]
+    state = _state(logits)
+    # The backward pass recomputes these logits. A cut at tau leaves it the most room for rounding.
+    at_tau = state[PEAK] + state[TAU]
+    just_under = at_tau - 2 * torch.finfo(layer.dtype).eps * (at_tau.abs() + state[TAU].abs())
+    state[CUT] = torch.maximum(state[CUT], just_under)
+    return state, logits.gather(1, y[:, None])[:, 0]
 
 
-def _weighted_sum(layer: Layer, h: Tensor, even: Tensor) -> Tensor:
-    """Each row's `sum(even * logits)`, which is linear in the layer and so needs no logits."""
-    parts = [even[tile] @ layer.weight[tile].to(layer.dtype) for tile in layer.tiles()]
-    total = h.to(layer.dtype) @ torch.stack(parts).sum(0)
-    return (
-        total if layer.bias is None else total + torch.where(even != 0, even * layer.bias, 0).sum()
-    )
+def _smoothing_gap(layer: Layer, h: Tensor, even: Tensor, peak: Tensor) -> Tensor:
+    """Each row's `sum(even * (peak - logits))`, which is linear in the layer and needs no logits.
+
+    It is taken relative to one class, so that a common offset costs no accuracy.
+    """
+    anchor = even.argmax()[None]
+    base = layer.weight[anchor].to(layer.dtype)
+    parts = [even[tile] @ (layer.weight[tile] - base) for tile in layer.tiles()]
+    at_anchor, beyond = (h.to(layer.dtype) @ torch.stack([base[0], torch.stack(parts).sum(0)], 1)).T
+    if layer.bias is not None:
+        offset = layer.bias[anchor].nan_to_num(0.0, 0.0, 0.0)
+        at_anchor = at_anchor + offset
+        beyond = beyond + torch.where(even != 0, even * (layer.bias - offset), 0).sum()
+    return even.sum() * (peak - at_anchor) - beyond

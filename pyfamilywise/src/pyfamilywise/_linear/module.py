@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .. import _checks
 from .._modules import WeightedLoss
 from . import linear_familywise_loss
 
@@ -58,6 +59,8 @@ class LinearFamilywiseLoss(WeightedLoss):
         super().__init__(
             weight, ignore_index=ignore_index, reduction=reduction, label_smoothing=label_smoothing
         )
+        _checks.check_sparse_grad(sparse_grad, label_smoothing)
+        self.to(device)
         linear = nn.Linear(in_features, num_classes, bias, device, dtype)
         self.linear: Any = _SparseLinear(linear) if sparse_grad else linear
         self.sparse_grad = sparse_grad

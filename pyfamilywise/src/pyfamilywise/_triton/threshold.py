@@ -85,7 +85,10 @@ def _bound_from_maxima(maxima, groups, MASS: tl.constexpr, SPAN: tl.constexpr):
 
 
 @triton.jit
-def _read_hot(z_row, z_class, hot, hot_count, first, classes, COMPUTE: tl.constexpr, GROUP: tl.constexpr, TILE: tl.constexpr):
+def _read_hot(
+    z_row, z_class, hot, hot_count, first, classes,
+    COMPUTE: tl.constexpr, GROUP: tl.constexpr, TILE: tl.constexpr,
+):
     slot = first + tl.arange(0, TILE)
     k = classes_of(tl.load(hot + slot, slot < hot_count, 0), GROUP)
     present = (slot < hot_count)[:, None] & (k < classes)

@@ -1,0 +1,128 @@
+"""The input path, DoG and resuming."""
+
+import copy
+
+import dog
+import pytest
+import torch
+
+import trackexp
+from experiments.base import checkpoints, training
+from experiments.base.errors import ExperimentError
+from experiments.data.augment import Batches
+from experiments.data.images import Images
+from experiments.models.foreach_dog import ForeachAverager, ForeachDoG
+from experiments.models.resnet import resnet18
+
+SHORT = ["max_steps=2", "epochs=3", "batch_size=16", "precision=float32"]
+
+
+def test_resnet18_has_its_published_size():
+    assert sum(parameter.numel() for parameter in resnet18(100, 64, 1).parameters()) == 11_220_132
+
+
+def test_batches_are_crops_and_flips_of_the_padded_images():
+    images = Images(torch.randint(256, (400, 6, 6, 3), dtype=torch.uint8), torch.arange(400))
+    planes = images.pixels.permute(0, 3, 1, 2).float()
+    mean, deviation = (
+        planes.mean((0, 2, 3), True),
+        planes.std((0, 2, 3), correction=0, keepdim=True),
+    )
+    padded = (torch.nn.functional.pad(planes, [1] * 4) - mean) / deviation
+    batches, seen, kinds = Batches(images, images, 1, torch.device("cpu")), [], set()
+    for inputs, labels in batches.train(64, training.generator(0)):
+        assert inputs.is_contiguous(memory_format=torch.channels_last)
+        for image, label in zip(inputs, labels.tolist(), strict=True):
+            crops = padded[label].unfold(1, 6, 1).unfold(2, 6, 1).flatten(1, 2).transpose(0, 1)
+            distances = (torch.cat([crops, crops.flip(3)]) - image).abs().amax((1, 2, 3))
+            assert distances.min() < 1e-4
+            seen.append(label)
+            kinds.add(int(distances.argmin()))
+    assert (sorted(seen), len(kinds)) == (list(range(400)), 18)
+    torch.testing.assert_close(torch.cat([x for x, _ in batches.test()]), padded[..., 1:-1, 1:-1])
+
+
+def test_foreach_dog_follows_the_package():
+    model, inputs = resnet18(5, 2, 2).double(), torch.randn(8, 3, 32, 32, dtype=torch.float64)
+    outcomes = []
+    for stepper, averager in (
+        (dog.DoG, dog.PolynomialDecayAverager),
+        (ForeachDoG, ForeachAverager),
+    ):
+        own = copy.deepcopy(model)
+        optimizer, average = (
+            stepper(own.parameters(), reps_rel=1e-3, weight_decay=0.01),
+            averager(own, 8),
+        )
+        for _ in range(12):
+            optimizer.zero_grad()
+            own(inputs).square().mean().backward()
+            optimizer.step()
+            average.step()
+        outcomes.append(
+            [
+                own.state_dict(),
+                average.averaged_model.eval()(inputs),
+                optimizer.param_groups[0]["eta"],
+            ]
+        )
+    torch.testing.assert_close(*outcomes)
+
+
+def interrupt_at(epoch, monkeypatch):
+    """Stops a run after it has logged an epoch, and in the middle of saving it."""
+    save = checkpoints.save
+
+    def cut_short(path, state):
+        if state["epoch"] == epoch:
+            monkeypatch.setattr(checkpoints, "save", save)
+            path.with_suffix(".draft").write_bytes(b"half")
+            raise KeyboardInterrupt
+        save(path, state)
+
+    monkeypatch.setattr(checkpoints, "save", cut_short)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "epoch"), [("dog", 1), ("dog", 3), ("sgd", 2), ("dog_foreach", 2)]
+)
+def test_a_resumed_run_ends_with_the_same_bits(run_of, monkeypatch, optimizer, epoch):
+    arguments = ["cifar100", *SHORT, f"optimizer={optimizer}"]
+    clock = iter(range(10**6))  # Each epoch then takes exactly one second.
+    monkeypatch.setattr(trackexp._timers, "_settled_time", lambda: next(clock))
+    interrupt_at(epoch, monkeypatch)
+    with pytest.raises(KeyboardInterrupt):
+        run_of(*arguments)
+    resumed, unbroken = run_of(*arguments), run_of(*arguments, "force=true")
+    assert (len(resumed.meta["attempts"]), len(unbroken.meta["attempts"])) == (2, 1)
+    assert resumed.rows() == unbroken.rows()
+    assert [row["train_seconds"] for row in resumed.rows()] == [1, 2, 3]
+    models = (checkpoints.load(run.path / "checkpoint.pt")["model"] for run in (resumed, unbroken))
+    torch.testing.assert_close(*models, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("damage", ["cut", "flipped", "code"])
+def test_a_damaged_checkpoint_is_named_and_kept(run_of, monkeypatch, tmp_path, damage):
+    interrupt_at(2, monkeypatch)
+    with pytest.raises(KeyboardInterrupt):
+        run_of("cifar100", *SHORT)
+    (path,) = tmp_path.glob("runs/*/checkpoint.pt")
+    data = path.read_bytes()
+    if damage == "code":
+        torch.save({"format_version": 1, "hook": print}, path)
+    else:
+        weights = checkpoints.load(path)["model"]["12.weight"].numpy().tobytes()
+        path.write_bytes(data[:-500] if damage == "cut" else data.replace(weights, weights[::-1]))
+    data = path.read_bytes()
+    with pytest.raises(ExperimentError, match=r"checkpoint\.pt is damaged"):
+        run_of("cifar100", *SHORT)
+    assert path.read_bytes() == data
+
+
+@pytest.mark.parametrize(
+    "change", [["stepper.reps_rel=1e30"], ["optimizer=sgd", "stepper.lr=1e30"]]
+)
+def test_a_run_that_diverges_is_failed(run_of, tmp_path, change):
+    with pytest.raises(ExperimentError, match="diverged in epoch"):
+        run_of("cifar100", *SHORT, *change)
+    assert trackexp.read_runs(tmp_path / "runs")["status"].tolist() == ["failed"]

@@ -1,0 +1,111 @@
+"""From runs to results, and from results to verdicts."""
+
+import math
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from experiments.base import declared, lifecycle
+from scripts import collect, markup, publish, verdicts
+from scripts.stored import Results, read_csv
+from scripts.verdicts import Claim, Interval, Verdict
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize(
+    ("counts", "low", "high", "p_value"),
+    [((15, 9), 0.431, 0.819, 0.3075), ((44, 22), 0.553, 0.780, 0.0092)],
+)
+def test_wald_on_the_papers_counts(counts, low, high, p_value):
+    share, p = verdicts.wald(*counts)
+    assert (round(share.low, 3), round(share.high, 3), round(p, 4)) == (low, high, p_value)
+
+
+def test_the_rules():
+    assert verdicts.mean_interval([1, 2, 3]) == pytest.approx((2, 2 - 2.4841, 2 + 2.4841), abs=1e-4)
+    assert math.isnan(verdicts.wald(0, 0)[1])
+    intervals = [
+        Interval(2, 1, 3),
+        Interval(0, -1, 1),
+        Interval(-2, -3, -1),
+        verdicts.mean_interval([5]),
+    ]
+    words = ["reproduced", "inconclusive", "not reproduced", "inconclusive"]
+    assert [verdicts.above(interval).word for interval in intervals] == words
+    assert verdicts.below(intervals[2]).word == "reproduced"
+    assert verdicts.across("x", {1: Verdict(words[0]), 2: Verdict(words[2])}) == (
+        "inconclusive",
+        "it depends on x",
+    )
+    assert (
+        verdicts.capped(Claim("", "", "", "", Verdict(words[2])), "cpu").verdict.word
+        == "inconclusive"
+    )
+
+
+def test_names_stay_text():
+    assert markup.text("a|b\n<i>_c_ d_e") == r"a\|b \<i\>\_c\_ d_e"
+    assert markup.latex_text(r"a_b & \c") == r"a\_b \& \textbackslash{}c"
+
+
+def test_collecting(tmp_path, run_of):
+    overrides = ["profile=quick", f"runs_dir={tmp_path / 'runs'}"]
+    folder = tmp_path / "results" / "uci"
+    study = [settings for stage, settings in declared.runs("uci", overrides) if stage == "study"]
+    for settings in study[:11]:
+        lifecycle.execute(settings)
+    run_of("uci", "dataset=digits", "validation_share=0.5")  # Not one of the declared runs.
+    run_of("uci", "loss=sparsemax")  # One run of a stage that is run on request.
+    runs, curves, gaps = collect.gather("uci", overrides)
+    assert (runs["finished"].sum(), len(gaps), set(curves["dataset"])) == (11, 13, {"iris", "wine"})
+    assert collect.store("uci", runs, curves, folder) == []
+
+    publish.publish(folder.parent, tmp_path / "figures")
+    assert "13 of 24 declared runs are missing" in (folder.parent / "REPORT.md").read_text("utf-8")
+    wald = read_csv(folder / "wald.csv")
+    assert wald[["familywise", "cross_entropy", "ties"]].sum(axis=1).tolist() == [2, 2, 2, 0, 0, 0]
+
+    before = (folder / "curves.csv").read_bytes()
+    shutil.rmtree(lifecycle.finished(study[0]).path)
+    lifecycle.execute(study[12])
+    assert (
+        "holds 1 runs that these lack"
+        in collect.store("uci", *collect.gather("uci", overrides)[:2], folder)[0]
+    )
+    assert (folder / "curves.csv").read_bytes() == before
+
+
+def test_a_smaller_profile_never_replaces_a_larger(tmp_path):
+    for profile, accuracy in (("paper", 0.7), ("cpu", 0.2), ("cpu", 0.3)):
+        label = {"profile": [profile], "optimizer": "dog", "loss": "familywise", "seed": 0}
+        runs = pd.DataFrame(label | {"stage": "timed", "finished": True})
+        collect.store("cifar100", runs, pd.DataFrame(label | {"test_accuracy": accuracy}), tmp_path)
+    stored = read_csv(tmp_path / "curves.csv")
+    assert dict(zip(stored["profile"], stored["test_accuracy"], strict=True)) == {
+        "paper": 0.7,
+        "cpu": 0.3,
+    }
+
+
+def test_a_larger_profile_is_drawn_once_it_is_as_complete(tmp_path):
+    for finished, drawn in ((False, "cpu"), (True, "paper")):
+        runs = {"profile": ["cpu", "cpu", "paper", "paper"], "finished": [True] * 3 + [finished]}
+        pd.DataFrame(runs).to_csv(tmp_path / "runs.csv")
+        assert Results.load(tmp_path, tmp_path).profile == drawn
+
+
+def test_the_committed_results_give_the_committed_report(tmp_path):
+    results = shutil.copytree(
+        ROOT / "results", tmp_path / "results", ignore=shutil.ignore_patterns("quick")
+    )
+    (results / "REPORT.md").unlink()
+    publish.publish(results, tmp_path / "figures")
+    assert (results / "REPORT.md").read_text("utf-8") == (ROOT / "results" / "REPORT.md").read_text(
+        "utf-8"
+    )
+    drawn = {path.name for path in (tmp_path / "figures").iterdir()}
+    assert drawn == {path.name for path in (ROOT / "figures").glob("*.*")}
+    assert {name[:4] for name in drawn} >= {f"fig{number}" for number in range(1, 8)}
