@@ -52,7 +52,7 @@ def sparsemax_and_fitzpatrick() -> Iterator[Result]:
     def entmax_loss(logits: Tensor, labels: Tensor) -> Tensor:
         return entmax.sparsemax_loss(logits, labels).mean()
 
-    for shape in ((256, 1000), (77, 12_345), (32, 300_000)):
+    for shape in ((256, 1000), (77, 12_345), (16, 200_003)):
         for std in (0.01, 1):
             z, case = torch.randn(shape) * std, f"std {std}"
             labels, shares = inputs.labels_for(z), inputs.proportions_for(z, 20)

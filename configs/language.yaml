@@ -20,5 +20,5 @@ sweeps:
   fine_tuning:
     alone: true
     grid:
-      seed: [0, 1]
+      seed: [0]
       loss: [familywise, cross_entropy]

@@ -24,7 +24,7 @@ def without_clocks(record):
         ("proportions", "paper", "table", 48),
         ("cifar100", "paper", "replicates", 8),
         ("cifar100", "cpu", "sgd", 6),
-        ("language", "paper", "fine_tuning", 4),
+        ("language", "paper", "fine_tuning", 2),
     ],
 )
 def test_declared_sweeps(experiment, profile, stage, count):

@@ -10,7 +10,7 @@ from ..stored import Results, write_csv
 
 TITLE = "Fine-tuning a language model"
 CHOICES = """\
-- distilgpt2 in float32, under Prodigy, for 100 steps of 4 × 128 tokens, with two seeds.
+- distilgpt2 in float32, under Prodigy, for 100 steps of 4 × 128 tokens, with one seed.
 - The text is Python's reference topics without repeated paragraphs. 5% is held out to fit a
   temperature, and another 5% for testing; each is cut to 4,096 tokens."""
 
@@ -76,5 +76,5 @@ def section(results: Results) -> Section:
         for row in summary.to_dict("records")
     )
     table = markup.markdown_table(["loss", *(title for title, _ in _COLUMNS.values())], rows)
-    note = "Means over the seeds. Memory is the whole process's. Perplexity is after temperature scaling."
+    note = "Memory is the whole process's. Perplexity is after temperature scaling."
     return Section([], [drawn, table, note])

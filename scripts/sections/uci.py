@@ -162,7 +162,8 @@ def _scatter(results: Results, pairs: pd.DataFrame) -> Figure:
         axes.plot(tied["features"], tied["points"], "x", color="#777777", markersize=3, label="tie")
         axes.axvline(30, color="black", linewidth=0.8, linestyle=":")
         axes.set(xscale="log", xlabel="features", title=f"{iterations:,} iterations")
-    panels[0].set_ylabel("familywise − cross entropy (points of accuracy)")
+        axes.tick_params(which="minor", labelbottom=False)
+    panels[0].set_ylabel("familywise's lead (points of accuracy)")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     caption = "Each set's difference in median test accuracy, against its number of features."
     return style.save(

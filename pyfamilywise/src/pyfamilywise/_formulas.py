@@ -115,8 +115,12 @@ def gradient(
     weight: Tensor | None,
     state: Tensor,
     upstream: Tensor,
+    in_place: bool = False,
 ) -> Tensor:
-    """The gradient with respect to the logits. With no target it is the prediction alone."""
+    """The gradient with respect to the logits. With no target it is the prediction alone.
+
+    `in_place` saves memory where nothing is differentiated or batched.
+    """
     scale = _scale(spec, target, state, upstream)
     if target is None:
         return (prediction(spec, logits, target, state) * scale).to(logits.dtype)
@@ -126,8 +130,14 @@ def gradient(
     if spec.kind == FAMILYWISE:
         share = own if spread is None else own + spread.sum(1, keepdim=True)
         level = scale * share / state[COUNT].unsqueeze(1).nan_to_num(1.0)
-        result = torch.where(logits > state[CUT].unsqueeze(1), level, 0 * level)
-        if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+        cut = state[CUT].unsqueeze(1)
+        if in_place:
+            result = torch.gt(logits, cut, out=torch.empty_like(logits, dtype=spec.dtype)).mul_(
+                level
+            )
+        else:
+            result = torch.where(logits > cut, level, 0 * level)
+        if torch.is_grad_enabled():
             # The second derivative is 0, but autograd must find a path to the logits to say so.
             result = torch.where(logits.new_ones((), dtype=torch.bool), result, logits)
     else:

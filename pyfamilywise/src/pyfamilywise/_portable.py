@@ -20,54 +20,53 @@ _GROUP = 64
 _LEAST_GROUPS = 16
 
 
-def _newton(x: Tensor, tau: Tensor, mass: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Raise a lower bound to the threshold of x. Also returns the support, and its size."""
+def _newton(x: Tensor, tau: Tensor, mass: int, work: Tensor) -> tuple[Tensor, Tensor]:
+    """Raise a lower bound to the threshold of x, and count the support. `work` is scratch space."""
     size = None
     while True:
-        inside = x > tau
-        count = inside.sum(1, keepdim=True, dtype=torch.int32)
+        excess = torch.sub(x, tau, out=work).clamp_min_(0).sum(1, keepdim=True)
+        count = work.gt_(0).sum(1, keepdim=True)
         if size is not None and torch.equal(count, size):
-            return tau, inside, count
-        excess = (x - tau).clamp_min_(0).sum(1, keepdim=True)
+            return tau, count
         # Rounding must not lower the bound, or the support could grow back and the loop not end.
         tau, size = tau + (excess - mass).clamp_min_(0) / count, count
 
 
-def _shortlist(z: Tensor, dtype: torch.dtype, mass: int) -> tuple[Tensor, Tensor | None]:
-    """Read z once, and return logits that include its support, with a lower bound of tau.
+def _shortlist(z: Tensor, dtype: torch.dtype, mass: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Read z once. Returns logits that include its support, its peak, and a bound relative to that.
 
-    The threshold of the maxima of groups is such a bound, and only groups above it can matter.
+    The threshold of the maxima of groups is a lower bound, and only groups above it can matter.
     """
     groups = z.shape[1] // _GROUP
     if groups < _LEAST_GROUPS or z.numel() == 0:
-        return z.to(dtype), None
-    grouped = z[:, : groups * _GROUP].unflatten(1, (groups, _GROUP))
-    maxima = grouped.amax(2).to(dtype)
+        peak = z.amax(1, keepdim=True).to(dtype)
+        return z.to(dtype), peak, torch.full_like(peak, -mass)
+    grouped, left_over = (
+        z[:, : groups * _GROUP].unflatten(1, (groups, _GROUP)),
+        z[:, groups * _GROUP :],
+    )
+    maxima = torch.cat([grouped.amax(2), left_over], 1).to(dtype)
     peak = maxima.amax(1, keepdim=True)
-    tau, _, count = _newton(maxima - peak, torch.full_like(peak, -mass), mass)
+    bound, count = _newton(
+        maxima - peak, torch.full_like(peak, -mass), mass, torch.empty_like(maxima)
+    )
+    bound = bound * (1 + 1e-5)  # Rounding may have raised it.
     # One group more, so that the largest logit outside the support is on the list.
     wanted = int(count.max()) + 1
     if 2 * wanted > groups:
-        return z.to(dtype), tau
-    chosen = maxima.topk(wanted, 1, sorted=False).indices.unsqueeze(2)
+        return z.to(dtype), peak, bound
+    chosen = maxima[:, :groups].topk(wanted, 1, sorted=False).indices.unsqueeze(2)
     kept = grouped.gather(1, chosen.expand(-1, -1, *grouped.shape[2:])).flatten(1, 2)
-    return torch.cat([z[:, groups * _GROUP :], kept], 1).to(dtype), tau
+    return torch.cat([left_over, kept], 1).to(dtype), peak, bound
 
 
 def threshold(z: Tensor, dtype: torch.dtype, mass: int) -> tuple[Tensor, ...]:
     """Peak, tau, cut and count of each row, and the sum of squares of `z - tau` on its support."""
-    kept, bound = _shortlist(z, dtype, mass)
-    peak = kept.amax(1, keepdim=True)
-    start = torch.full_like(peak, -mass)
-    if bound is not None:
-        # The bound is relative to the groups' peak, which the classes left over may exceed.
-        left_over = z.shape[1] % _GROUP
-        grouped = kept[:, : -left_over or None] if kept.shape == z.shape else kept[:, left_over:]
-        start = torch.fmax(start, (grouped.amax(1, keepdim=True) - peak + bound) * (1 + 1e-5))
-    x = kept - peak
-    tau, inside, count = _newton(x, start, mass)
-    cut = kept.masked_fill(inside, -torch.inf).amax(1, keepdim=True)
-    squares = (x - tau).clamp_min_(0).square_().sum(1, keepdim=True)
+    kept, peak, bound = _shortlist(z, dtype, mass)
+    x, work = kept - peak, torch.empty_like(kept)
+    tau, count = _newton(x, bound, mass, work)
+    cut = work.copy_(kept).masked_fill_(x > tau, -torch.inf).amax(1, keepdim=True)
+    squares = x.sub_(tau).clamp_min_(0).square_().sum(1, keepdim=True)
     bad = peak - peak
     return peak + bad, tau + bad, cut + bad, count + bad, squares
 
@@ -156,7 +155,9 @@ def backward(
     upstream: Tensor,
     divisor: Tensor | float,
 ) -> Tensor:
-    gradient = _formulas.gradient(spec, logits, target, weight, state, upstream / divisor)
+    gradient = _formulas.gradient(
+        spec, logits, target, weight, state, upstream / divisor, in_place=True
+    )
     return _laid_out_like(logits, gradient)
 
 

@@ -1,6 +1,7 @@
 """An output layer's products, a tile at a time, and the sizes that bound their memory."""
 
 from collections.abc import Iterator
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -43,4 +44,4 @@ class Layer:
 
 
 def capacity(classes: int) -> int:
-    return torch.sym_min(512, 64 + classes // 160)
+    return cast(int, torch.sym_min(512, 64 + classes // 160))  # Symbolic under the compiler.
