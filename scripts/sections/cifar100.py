@@ -145,9 +145,9 @@ def _claims(curves: pd.DataFrame) -> list[Claim]:
         ),
         Claim(
             "Figure 6",
-            "Theorem 5's estimate follows κ̄ in training",
+            "Theorem 5's estimate follows κ̄ through training",
             "reasonable",
-            f"off by {errors.median():.0%} in the median epoch, and at worst by {errors.max():.0%}",
+            f"off by {errors.median():.0%} in the median epoch, and at worst by {errors.max():.1%}",
             verdicts.within(errors.max(), 0.2),
         ),
     ]
