@@ -57,16 +57,30 @@ def estimate_support_size(input: Tensor, dim: int = -1, method: str = "root") ->
     if method not in ("root", "theorem5"):
         raise ValueError(f"method must be 'root' or 'theorem5', not {method!r}")
     logits = _checks.as_rows(input, dim).detach()
-    present = logits != -torch.inf
-    classes = present.sum(1)
-    # Halved, so that the difference of two finite logits is finite.
-    x = logits.to(compute_dtype(logits.dtype)) / 2
-    x = x.sub_(x.amax(1, keepdim=True)).masked_fill_(~present, 0).clamp_min_(-1e15)
-    x = x.sub_((x.sum(1) / classes).unsqueeze(1)).masked_fill_(~present, 0)
-    sigma = 2 * torch.linalg.vector_norm(x, dim=1) * classes.sqrt()
+    dtype = compute_dtype(logits.dtype)
+    # A few rows at a time, so that on the CPU the temporaries stay in the cache.
+    rows = (
+        max(1, 2**20 // logits[0].numel())
+        if logits.is_cpu and logits.numel()
+        else max(1, len(logits))
+    )
+    classes, sigma = (
+        torch.cat(part)
+        for part in zip(*(_spread(z, dtype) for z in logits.split(rows)), strict=True)
+    )
     # Outside this range the share is 1, or less than one class.
     share = (_root_share if method == "root" else _theorem5_share)(sigma.clamp(0.01, 1e15))
     return (classes * share).clamp_min(1).reshape(_without(input, dim))
+
+
+def _spread(logits: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """Each row's K and sigma, leaving out masked classes."""
+    present = logits.to(dtype, copy=True).ne_(-torch.inf)
+    classes = present.sum(1)
+    x = logits.to(dtype) / 2  # Halved, so that the difference of two finite logits is finite.
+    x = x.sub_(x.amax(1, keepdim=True)).clamp_min_(-1e15).mul_(present)
+    x = x.sub_((x.sum(1) / classes).unsqueeze(1)).mul_(present)
+    return classes, 2 * torch.linalg.vector_norm(x, dim=1) * classes.sqrt()
 
 
 def _theorem5_share(sigma: Tensor) -> Tensor:
