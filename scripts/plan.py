@@ -7,11 +7,11 @@ import torch
 # Minutes on two cores of an AMD EPYC (Zen 5), from nothing.
 _MINUTES = {
     "support": 1,
-    "timing": 5,
+    "timing": 4,
     "mnist": 5,
-    "uci": 6,
-    "proportions": 15,
-    "language": 12,
+    "uci": 4,
+    "proportions": 5,
+    "language": 8,
     "cifar100": 60,
 }
 

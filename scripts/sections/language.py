@@ -61,7 +61,7 @@ def section(results: Results) -> Section:
     caption = (
         "Fine-tuning with `linear_familywise_loss`, and with a linear layer and cross entropy."
     )
-    drawn = style.save(figure, results, "language", caption, "A line for each seed.")
+    drawn = style.save(figure, results, "language", caption)
 
     summary = _summary(curves)
     write_csv(summary, results.folder / "table.csv")
@@ -69,7 +69,7 @@ def section(results: Results) -> Section:
         [
             style.label(row["loss"]),
             *(
-                "none" if pd.isna(row[key]) else format(row[key], spec)
+                "not reached" if pd.isna(row[key]) else format(row[key], spec)
                 for key, (_, spec) in _COLUMNS.items()
             ),
         ]

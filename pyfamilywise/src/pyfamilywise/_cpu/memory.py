@@ -8,7 +8,7 @@ import weakref
 import torch
 from torch import Tensor
 
-_LARGE_BYTES = 8 << 20 if hasattr(mmap, "MADV_HUGEPAGE") else float("inf")
+_LARGE_BYTES = 4 << 20 if hasattr(mmap, "MADV_HUGEPAGE") else float("inf")
 _HUGE_PAGE = 2 << 20  # Linux aligns a mapping whose size is a multiple of this.
 # With fewer writes than one in this many bytes, faulting them in beats clearing the whole.
 _BYTES_PER_WRITE = 400 << 10
