@@ -9,7 +9,7 @@ PROFILES = ["quick", "cpu", "paper"]  # From the smallest to the largest.
 
 
 def read_csv(path: Path) -> pd.DataFrame:
-    return pd.read_csv(path, keep_default_na=False, na_values=[""], float_precision="round_trip")
+    return pd.read_csv(path, keep_default_na=False, na_values=[""])
 
 
 def write_text(text: str, path: Path) -> None:
