@@ -34,7 +34,8 @@ def test_a_reader_beside_a_writer_that_is_then_killed(tmp_path):
                 assert all(row["metric299"] == step for step, row in enumerate(rows))
         finally:
             writer.kill()
-        returned = int(writer.stdout.read().split()[-1])
+        # The writer may have been killed before it printed anything more.
+        returned = max([returned, *map(int, writer.stdout)])
     (record,) = trackexp.records(tmp_path)
     assert record.status == "killed"
     count = len(record.rows())
