@@ -71,16 +71,16 @@ def test_foreach_dog_follows_the_package():
 
 def interrupt_at(epoch, monkeypatch):
     """Stops a run after it has logged an epoch, and in the middle of saving it."""
-    save = checkpoints.save
+    save = torch.save
 
-    def cut_short(path, state):
+    def cut_short(state, file):
         if state["epoch"] == epoch:
-            monkeypatch.setattr(checkpoints, "save", save)
-            path.with_suffix(".draft").write_bytes(b"half")
+            monkeypatch.setattr(torch, "save", save)
+            file.write(b"half")
             raise KeyboardInterrupt
-        save(path, state)
+        save(state, file)
 
-    monkeypatch.setattr(checkpoints, "save", cut_short)
+    monkeypatch.setattr(torch, "save", cut_short)
 
 
 @pytest.mark.parametrize(

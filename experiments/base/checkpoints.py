@@ -1,24 +1,20 @@
 """Checkpoints that appear whole or not at all, and that run no code when loaded."""
 
-import os
 import zipfile
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from . import drafts
 from .errors import DamagedDataError
 
 _VERSION = 1
 
 
 def save(path: Path, state: dict[str, Any]) -> None:
-    draft = path.with_suffix(".draft")
-    with draft.open("wb") as file:
+    with drafts.replacing(path) as file:
         torch.save(state | {"format_version": _VERSION}, file)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
 
 
 def load(path: Path) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
+from . import drafts
 from .config import points
 
 _FILE = "outcome.json"
@@ -47,9 +48,8 @@ class Listener(Callback):
 
 
 def record(job_folder: Path, made: int, skipped: int, problems: list[Problem]) -> None:
-    draft = job_folder / f"{_FILE}.draft"
-    draft.write_text(json.dumps([made, skipped, problems]))
-    draft.replace(job_folder / _FILE)
+    with drafts.replacing(job_folder / _FILE) as file:
+        file.write(json.dumps([made, skipped, problems]).encode())
 
 
 def report(jobs: dict[Path, str]) -> bool:
