@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 import sys
 import time
 import traceback
@@ -87,7 +86,7 @@ def _turn(launcher: str, sweep_dir: str, job: Settings) -> Iterator[bool]:
         yield False
         return
     exclusive = job["alone"] or job.get("device", "cpu") != "cpu"
-    slots = 1 if exclusive else max(1, (os.cpu_count() or 1) // (job["threads"] or 1))
+    slots = 1 if exclusive else max(1, lifecycle.cores() // (job["threads"] or 1))
     for slot in itertools.cycle(range(slots)):
         lock = filelock.FileLock(Path(sweep_dir, f"slot-{slot}.lock"))
         try:

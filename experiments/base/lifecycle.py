@@ -29,6 +29,11 @@ _NOT_IDENTITY = {
 _DEFAULT_THREADS = torch.get_num_threads()
 
 
+def cores() -> int:
+    """How many cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def _module(settings: Settings) -> Any:
     return importlib.import_module(f"experiments.{settings['experiment']}")
 
@@ -50,8 +55,12 @@ def identity(settings: Settings) -> Settings:
 
 def finished(settings: Settings) -> trackexp.Record | None:
     """The newest finished run of this identity. With `alone`, only one whose clock can be used."""
+    return _finished(settings, identity(settings))
+
+
+def _finished(settings: Settings, own_identity: Settings) -> trackexp.Record | None:
     try:
-        found = trackexp.find(settings["experiment"], identity(settings), settings["runs_dir"])
+        found = trackexp.find(settings["experiment"], own_identity, settings["runs_dir"])
     except trackexp.FormatError as error:
         raise ExperimentError(f"{error}. Move that run's folder away to make it again.") from None
     for run in reversed(found):
@@ -63,21 +72,14 @@ def finished(settings: Settings) -> trackexp.Record | None:
 def execute(settings: Settings, shared: bool = False) -> bool:
     """Make one run, on a machine that may be `shared`. Returns False if it had finished before."""
     validation.check(settings)
-    force = settings["force"]
-    if not force and finished(settings):
+    force, own_identity = settings["force"], identity(settings)
+    if not force and _finished(settings, own_identity):
         return False
-    allowed = (
-        os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-    )
-    torch.set_num_threads(
-        settings["threads"] or (1 if shared else min(_DEFAULT_THREADS, len(allowed)))
-    )
+    torch.set_num_threads(settings["threads"] or (1 if shared else min(_DEFAULT_THREADS, cores())))
     torch.manual_seed(settings["seed"])
     module = _module(settings)
     resume = getattr(module, "RESUMES", False) and not force
-    with trackexp.init(
-        settings["experiment"], identity(settings), settings["runs_dir"], resume
-    ) as run:
+    with trackexp.init(settings["experiment"], own_identity, settings["runs_dir"], resume) as run:
         if shared:
             run.note(shared=True)
         module.run(OmegaConf.create(settings | {"sweeps": None}), run)
