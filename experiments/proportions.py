@@ -14,7 +14,7 @@ from .base import app, training
 from .base.errors import ExperimentError
 from .data import multilabel
 from .data.multilabel import Samples
-from .data.tables import standardised
+from .data.scaling import standardised
 from .models.ridge import Ridge, as_tensor
 
 

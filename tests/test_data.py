@@ -96,23 +96,25 @@ def test_arff(tmp_path, saved, rows):
 
 
 @pytest.mark.parametrize(
-    ("rows", "message"),
+    ("text", "message"),
     [
-        ("1,red,1,0\n", "it has 1 rows"),
-        ("1,red,1,0\n\n1,re", "line 10"),
-        ("?,red,1,0\n" * 2, "missing"),
+        (HEADER + "1,red,1,0\n", "it has 1 rows"),
+        (HEADER + "1,red,1,0\n\n1,re", "line 10"),
+        (HEADER + "?,red,1,0\n" * 2, "missing"),
+        ("", "it is empty"),
     ],
 )
-def test_damaged_arff(tmp_path, rows, message):
-    (path := tmp_path / "toy.arff").write_text(HEADER + rows)
+def test_damaged_arff(tmp_path, text, message):
+    (path := tmp_path / "toy.arff").write_text(text)
     with pytest.raises(DamagedDataError, match=message):
         multilabel.read_arff(path, 2, 2)
 
 
-def test_libsvm_stays_sparse(tmp_path):
+@as_saved
+def test_libsvm_stays_sparse(tmp_path, saved):
     paths = [tmp_path / "train.svm.bz2", tmp_path / "test.svm.bz2"]
-    for path, text in zip(paths, (b"0,2 1:0.5\r\n 3:1\r\n", b"1 99999:2\n"), strict=True):
-        path.write_bytes(bz2.compress(text))
+    for path, text in zip(paths, ("0,2 1:0.5\n 3:1\n", "1 99999:2\n"), strict=True):
+        path.write_bytes(bz2.compress(saved(text).encode()))
     train, test = multilabel.read_libsvm(paths)
     assert (train.features.shape, train.features.nnz, test.features[0, 99999]) == (
         (2, 100_000),

@@ -1,6 +1,8 @@
 """Multi-label data sets: Mulan's in ARFF, and LIBSVM's."""
 
+import bz2
 import functools
+import io
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,8 +14,8 @@ from sklearn import datasets
 from sklearn.preprocessing import MultiLabelBinarizer
 
 from ..base.errors import DamagedDataError
+from .decoding import read_lines
 from .fetch import fetch, pinned_hashes, unknown_name
-from .tables import read_lines
 
 
 class Samples(NamedTuple):
@@ -59,13 +61,14 @@ def read(config: DictConfig) -> list[Samples]:
 @functools.lru_cache(2)
 def read_arff(path: Path, labels: int, rows: int) -> Samples:
     """The labels are the last attributes. Nominal features of more than two values become one-hot."""
-    numbered = read_lines(path)
+    if not (numbered := read_lines(path)):
+        raise DamagedDataError(path, "it is empty")
     is_sparse = any(line.startswith("{") for _, line in numbered)
     try:
         layout = arff.COO if is_sparse else arff.DENSE
         content = arff.load((line for _, line in numbered), encode_nominal=True, return_type=layout)
     except arff.ArffException as error:
-        error.line = numbered[min(error.line, len(numbered)) - 1][0] if numbered else 0
+        error.line = numbered[min(error.line, len(numbered)) - 1][0]
         raise DamagedDataError(path, str(error)[:200]) from None
     kinds = [kind for _, kind in content["attributes"]]
     if len(kinds) <= labels or any(sorted(kind) != ["0", "1"] for kind in kinds[-labels:]):
@@ -99,8 +102,10 @@ def read_libsvm(paths: list[Path]) -> list[Samples]:
     parts = []
     for path in paths:
         try:
+            with bz2.open(path, "rt", encoding="utf-8-sig") as file:
+                content = io.BytesIO(file.read().encode())
             # Read as 0-based: if the files count from 1, that only adds an empty column.
-            parts.append(datasets.load_svmlight_file(path, multilabel=True, zero_based=True))
+            parts.append(datasets.load_svmlight_file(content, multilabel=True, zero_based=True))
         except (ValueError, OSError, EOFError) as error:
             raise DamagedDataError(path, error) from None
         if not any(parts[-1][1]) or not np.isfinite(parts[-1][0].data).all():

@@ -5,7 +5,8 @@ import re
 from pathlib import Path
 from pydoc_data import topics
 
-from ..base.errors import DamagedDataError, MissingDataError
+from ..base.errors import MissingDataError
+from .decoding import read_text
 
 
 def source(text: str | None) -> Path:
@@ -17,14 +18,7 @@ def source(text: str | None) -> Path:
 
 def read(text: str | None) -> list[str]:
     """The distinct paragraphs, in order. A repeat could otherwise be both trained and tested on."""
-    try:
-        whole = (
-            "\n\n".join(topics.topics.values())
-            if text is None
-            else source(text).read_text("utf-8-sig")
-        )
-    except UnicodeDecodeError as error:
-        raise DamagedDataError(text, f"it is not UTF-8 text ({error})") from None
+    whole = "\n\n".join(topics.topics.values()) if text is None else read_text(source(text))
     paragraphs = re.split(r"\n\s*\n", whole)
     if len(paragraphs) < 20:  # A file with a paragraph to a line.
         paragraphs = whole.split("\n")

@@ -13,8 +13,9 @@ import numpy as np
 from omegaconf import DictConfig
 
 from ..base.errors import DamagedDataError
+from .decoding import read_lines
 from .fetch import fetch, pinned_hashes, unknown_name
-from .tables import read_lines, standardised
+from .scaling import standardised
 
 _FOLDS = "conxuntos_kfold.dat"
 # The one set that is not pinned by SHA-256. A sweep succeeds without it.
