@@ -15,7 +15,7 @@ import trackexp
 from experiments.base import config, declared, lifecycle
 from experiments.base.errors import ExperimentError, MissingDataError
 
-from .stored import read_csv, write_csv
+from .stored import PROFILES, read_csv, write_csv, write_text
 
 
 class Layout(NamedTuple):
@@ -71,9 +71,8 @@ def gather(experiment: str, overrides: list[str]) -> tuple[pd.DataFrame, pd.Data
             label = {key: settings[key] for key in ("profile", *layout.keys)}
             if record:
                 runs.append(label | {"stage": stage, "finished": True} | _facts(record))
-                for (
-                    row
-                ) in record.rows():  # The clock of a run that shared the machine says nothing.
+                for row in record.rows():
+                    # The clock of a run that shared the machine says nothing.
                     clocks = [] if settings["alone"] else [k for k in row if k.endswith("_seconds")]
                     rows.append(label | {key: row[key] for key in row if key not in clocks})
             elif not on_request:
@@ -121,29 +120,26 @@ def store(experiment: str, runs: pd.DataFrame, curves: pd.DataFrame, folder: Pat
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m scripts.collect", description=__doc__)
     parser.add_argument("experiment", choices=LAYOUTS)
-    parser.add_argument("--profile", default="paper", choices=["paper", "cpu", "quick"])
+    parser.add_argument("--profile", default="paper", choices=PROFILES)
     parser.add_argument("--runs", type=Path, default=Path("runs"))
     parser.add_argument(
         "--results", type=Path, default=Path("results"), help="quick results go to its quick/"
     )
     args = parser.parse_args()
     runs_dir = str(args.runs).replace("'", r"\'")
+    results = args.results / "quick" if args.profile == "quick" else args.results
     try:
         runs, curves, gaps = gather(
             args.experiment, [f"profile={args.profile}", f"runs_dir='{runs_dir}'", "download=false"]
         )
-    except ExperimentError as error:
+        gaps += store(args.experiment, runs, curves, results / args.experiment)
+    except (ExperimentError, trackexp.FormatError) as error:
         sys.exit(f"error: {error}")
-    results = args.results / "quick" if args.profile == "quick" else args.results
-    gaps += store(args.experiment, runs, curves, results / args.experiment)
     print(
         f"{args.experiment}: {runs['finished'].sum()} of {len(runs)} declared runs have finished."
     )
     # `make` repeats these lines at its very end.
-    args.runs.mkdir(parents=True, exist_ok=True)
-    (args.runs / f"{args.experiment}.missing").write_text(
-        "".join(f"{gap}\n" for gap in gaps), "utf-8"
-    )
+    write_text("".join(f"{gap}\n" for gap in gaps), args.runs / f"{args.experiment}.missing")
 
 
 if __name__ == "__main__":

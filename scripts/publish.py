@@ -2,7 +2,10 @@
 
 import argparse
 import os
+import sys
 from pathlib import Path
+
+from experiments.base.errors import ExperimentError
 
 from . import markup, verdicts
 from .markup import Figure, Section
@@ -84,7 +87,10 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=Path("results"))
     parser.add_argument("--figures", type=Path, default=Path("figures"))
     args = parser.parse_args()
-    publish(args.results, args.figures)
+    try:
+        publish(args.results, args.figures)
+    except ExperimentError as error:
+        sys.exit(f"error: {error}")
     print(f"Wrote {args.results / 'REPORT.md'} and the figures in {args.figures}.")
 
 

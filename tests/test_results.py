@@ -1,5 +1,6 @@
 """From runs to results, and from results to verdicts."""
 
+import io
 import math
 import shutil
 from pathlib import Path
@@ -8,11 +9,23 @@ import pandas as pd
 import pytest
 
 from experiments.base import declared, lifecycle
+from experiments.base.errors import DamagedDataError
 from scripts import collect, markup, publish, verdicts
 from scripts.stored import Results, read_csv
 from scripts.verdicts import Claim, Interval, Verdict
 
 ROOT = Path(__file__).parents[1]
+RUNS = """profile,seed,finished,hardware,torch,error
+paper,0,True,"13th Gen (family 6, model 2)",2.14.1,1.5e-05
+paper,1,False,,,
+"""
+RESAVED = {
+    "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "capitals": lambda text: text.replace("True", "TRUE").replace("profile,seed", "Profile,SEED"),
+    "empty rows": lambda text: ",,,,,\n" + text.replace("\n", "\n,,,,,\n \n"),
+    "empty column": lambda text: text.replace("\n", ",\n"),
+    "spaces": lambda text: text.replace("paper,", "paper, ").replace("seed,", " seed ,"),
+}
 
 
 @pytest.mark.parametrize(
@@ -51,6 +64,30 @@ def test_names_stay_text():
     assert markup.latex_text(r"a_b & \c") == r"a\_b \& \textbackslash{}c"
 
 
+@pytest.mark.parametrize("saved", RESAVED.values(), ids=RESAVED)
+def test_results_saved_by_git_or_a_spreadsheet(tmp_path, saved):
+    (path := tmp_path / "runs.csv").write_bytes(saved(RUNS).encode())
+    pd.testing.assert_frame_equal(read_csv(path), pd.read_csv(io.StringIO(RUNS)))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "its first line must name the columns"),
+        (RUNS.replace(",", ";"), "with commas between"),
+        (RUNS.replace("1.5e-05", '"0,5"'), "column error has '0,5', where it needs a number"),
+        (RUNS.replace("paper,1", "paper,#REF!"), "column seed has '#REF!'"),
+        (RUNS.replace("True", "WAHR"), "column finished has 'WAHR'"),
+        (RUNS + "Total,1\n", "column profile has 'Total'"),
+        (RUNS + "paper,2,True,,,0,5\n", "Expected 6 fields in line 4"),
+    ],
+)
+def test_results_that_could_be_misread_are_refused(tmp_path, text, message):
+    (path := tmp_path / "runs.csv").write_text(text)
+    with pytest.raises(DamagedDataError, match=message):
+        read_csv(path)
+
+
 def test_collecting(tmp_path, run_of):
     overrides = ["profile=quick", f"runs_dir={tmp_path / 'runs'}"]
     folder = tmp_path / "results" / "uci"
@@ -65,7 +102,7 @@ def test_collecting(tmp_path, run_of):
 
     publish.publish(folder.parent, tmp_path / "figures")
     assert "13 of 24 declared runs are missing" in (folder.parent / "REPORT.md").read_text("utf-8")
-    wald = read_csv(folder / "wald.csv")
+    wald = pd.read_csv(folder / "wald.csv")
     assert wald[["familywise", "cross_entropy", "ties"]].sum(axis=1).tolist() == [2, 2, 2, 0, 0, 0]
 
     before = (folder / "curves.csv").read_bytes()
@@ -107,5 +144,7 @@ def test_the_committed_results_give_the_committed_report(tmp_path):
         "utf-8"
     )
     drawn = {path.name for path in (tmp_path / "figures").iterdir()}
-    assert drawn == {path.name for path in (ROOT / "figures").glob("*.*")}
+    assert drawn == {
+        path.name for kind in ("png", "pdf") for path in (ROOT / "figures").glob(f"*.{kind}")
+    }
     assert {name[:4] for name in drawn} >= {f"fig{number}" for number in range(1, 8)}
