@@ -55,7 +55,8 @@ def _two_classes(results: Results) -> Figure:
     caption = (
         "The four losses for two classes. Each Fitzpatrick loss lies under its Fenchel-Young loss."
     )
-    return style.save(figure, results, "proportions_two_classes", caption)
+    # The curves come from no run, so none is missing from them.
+    return style.save(figure, results.only(finished=True), "proportions_two_classes", caption)
 
 
 def section(results: Results) -> Section:
