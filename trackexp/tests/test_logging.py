@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import os
 import subprocess
 import sys
 import time
@@ -167,6 +168,7 @@ def test_timers_wait_for_the_gpu(tmp_path, monkeypatch):
 def test_provenance(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SOME_TOKEN", "not-to-be-stored")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)  # It may ask for signed commits.
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     subprocess.run([*git, "init", "-q"], check=True)
     subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "start"], check=True)
@@ -180,13 +182,19 @@ def test_provenance(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "change", [lambda b: b.replace(b"\n", b"\r\n"), lambda b: b"\n" + b + b"\n", bytes.rstrip]
+    "change",
+    [
+        lambda b: b"\xef\xbb\xbf" + b.replace(b"\n", b"\r\n"),
+        lambda b: b"\n" + b + b"\n",
+        bytes.rstrip,
+    ],
 )
-def test_metrics_saved_by_an_editor(tmp_path, change):
+def test_files_saved_by_an_editor(tmp_path, change):
     run = trackexp.init("a", root=tmp_path)
     run.log({"x": 1})
     run.finish(KeyboardInterrupt())
-    (run.path / "metrics.jsonl").write_bytes(change((run.path / "metrics.jsonl").read_bytes()))
+    for path in (run.path / "metrics.jsonl", run.path / "meta.json"):
+        path.write_bytes(change(path.read_bytes()))
     with trackexp.init("a", root=tmp_path, resume=True) as run:
         run.log({"x": 2})
     assert only(tmp_path).rows() == [{"x": 1, "step": 0}, {"x": 2, "step": 1}]
@@ -196,6 +204,10 @@ def test_metrics_saved_by_an_editor(tmp_path, change):
     ("file", "content", "message"),
     [
         ("metrics.jsonl", '{"step":0}\nnonsense\n', "line 2 is not JSON"),
+        ("metrics.jsonl", '{"x":"n/a","step":0}\n', "metrics.jsonl is damaged: .*'n/a'"),
+        ("metrics.jsonl", '{"x":1}\n', "a row needs a step"),
+        ("meta.json", '{"format_version": 1}', "it lacks attempts, config"),
+        ("meta.json", '{"format_version": "1"}', "has format '1'"),
         ("meta.json", "{", "meta.json is damaged"),
         ("meta.json", '{"format_version": 2}', "has format 2"),
     ],

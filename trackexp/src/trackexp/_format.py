@@ -72,7 +72,11 @@ def read_meta(folder: Path) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError) as error:
         raise FormatError(f"{path} is damaged: {error!r}") from None
     if version != VERSION:
-        raise FormatError(f"{path} has format {version}, but this trackexp reads format {VERSION}")
+        raise FormatError(
+            f"{path} has format {version!r}, but this trackexp reads format {VERSION}"
+        )
+    if lacking := {"name", "config", "status", "notes", "timers", "attempts"} - meta.keys():
+        raise FormatError(f"{path} is damaged: it lacks {', '.join(sorted(lacking))}")
     return meta
 
 

@@ -27,17 +27,27 @@ class Record:
 
     def rows(self) -> list[dict[str, Any]]:
         """A dictionary of numbers for each step, in the order of the steps."""
-        steps: dict[int, dict[str, Any]] = {}
-        for row in _format.read_rows(self.path):
-            earlier = steps.setdefault(row["step"], row)
-            if earlier is not row:
-                same_attempt = earlier.get(_format.ATTEMPT) == row.get(_format.ATTEMPT)
-                steps[row["step"]] = earlier | row if same_attempt else row
-        for row in steps.values():
-            row.pop(_format.ATTEMPT, None)
-            if str in map(type, row.values()):
-                row.update({key: float(x) for key, x in row.items() if isinstance(x, str)})
-        return [steps[step] for step in sorted(steps)]
+        logged = _format.read_rows(self.path)
+        try:
+            return _by_step(logged)
+        except (KeyError, TypeError, ValueError) as error:
+            raise _format.FormatError(
+                f"{self.path / _format.METRICS} is damaged: a row needs a step and numbers ({error})"
+            ) from None
+
+
+def _by_step(logged: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    steps: dict[int, dict[str, Any]] = {}
+    for row in logged:
+        earlier = steps.setdefault(row["step"], row)
+        if earlier is not row:
+            same_attempt = earlier.get(_format.ATTEMPT) == row.get(_format.ATTEMPT)
+            steps[row["step"]] = earlier | row if same_attempt else row
+    for row in steps.values():
+        row.pop(_format.ATTEMPT, None)
+        if str in map(type, row.values()):
+            row.update({key: float(x) for key, x in row.items() if isinstance(x, str)})
+    return [steps[step] for step in sorted(steps)]
 
 
 def _read(folder: Path) -> Record:
