@@ -13,8 +13,15 @@ def no_downloads(monkeypatch, tmp_path):
     """No test may reach a data set's real address, or the user's data."""
     monkeypatch.setenv("DOWNLOAD", "false")
     monkeypatch.setenv("DATA_DIR", str(tmp_path / "data"))
+
+
+@pytest.fixture(autouse=True)
+def repeatable(monkeypatch):
+    """No test's numbers depend on the number of cores, or on the tests before it."""
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
     yield
     torch.set_num_threads(threads)
 

@@ -38,15 +38,17 @@ def test_a_reader_beside_a_writer_that_is_then_killed(tmp_path):
         returned = max([returned, *map(int, writer.stdout)])
     (record,) = trackexp.records(tmp_path)
     assert record.status == "killed"
-    count = len(record.rows())
-    assert count > returned
+    assert len(record.rows()) > returned
 
-    with (record.path / "metrics.jsonl").open("a") as file:
-        file.write('{"metric0":1,"step":99')  # As a kill in mid-write leaves it.
+    # The kill may have cut a line anywhere or not at all, so a known cut takes its place.
+    metrics = record.path / "metrics.jsonl"
+    *whole, _ = metrics.read_text().split("\n")
+    metrics.write_text("\n".join([*whole, '{"metric0":1,"step":99']))
+    count = len(whole)
     assert len(record.rows()) == count
     with trackexp.init("writer", root=tmp_path, resume=True) as run:
         run.log({"metric0": -1})
-    lines = (record.path / "metrics.jsonl").read_text().splitlines()
+    lines = metrics.read_text().splitlines()
     assert [json.loads(line)["step"] for line in lines] == list(range(count + 1))
 
 
@@ -72,10 +74,11 @@ with trackexp.init("same", root=root, resume={resume}) as run:
 
 def test_a_full_disk(tmp_path):
     # A limit on file sizes makes a write stop part-way and then fail, as a full disk does.
+    # The config puts meta.json over the limit too, however few packages it lists.
     code = """
 import resource
-with trackexp.init("full", root=root) as run:
-    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, -1))
+with trackexp.init("full", {"padding": "x" * 1000}, root) as run:
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
     for step in range(1000):
         try:
             run.log({"x": 0.123}, step)
