@@ -106,6 +106,7 @@ def test_compile(backend, dynamic):
             torch.randn(shape, requires_grad=True)
             for shape in ((rows, classes), (rows, 8), (classes, 8))
         ]
+        leaves[1].data[1] *= 1e-4  # A dense row for the fused layer.
         targets = make_target("labels", rows, classes), make_target("proportions", rows, classes)
         values = [f(leaves[0], *targets, *leaves[1:]) for f in (compiled, everything)]
         torch.testing.assert_close(*values)

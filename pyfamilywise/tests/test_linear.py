@@ -117,6 +117,22 @@ def test_dense_rows_of_a_strided_input_keep_their_support(path):
     assert abs(by_bias.sum()) < 1e-5
 
 
+@pytest.mark.parametrize("dense_rows", [1, 7, 8, 9, 33, 70])
+def test_dense_rows_among_listed_and_ignored_ones(dense_rows):
+    h, w, b, y = problem(rows=80, classes=3001)
+    order = torch.randperm(80)
+    h = torch.randn_like(h)
+    h[order[:dense_rows]] *= 1e-4
+    y[order[-3:]] = -100
+    check(h, w, b, y, reduction="none", tolerance=1e-4)
+
+
+def test_the_weight_gradient_owes_nothing_to_the_last_one():
+    h, w, b, y = problem(features=400, classes=3001)  # Large enough that its pages are reused.
+    for scale in (0, 1, 0):
+        check(torch.randn_like(h), w * scale, b * scale, y)
+
+
 def test_smoothing_at_a_common_offset():
     h, w, b, y = problem(classes=3001)
     check(h, w * 0, b * 1e4 + 1e5, y, label_smoothing=0.1)
@@ -187,6 +203,7 @@ def test_module_with_sparse_adam():
         ({"sparse_grad": True, "label_smoothing": 0.1}, "whose gradient is dense"),
         ({"linear_weight": torch.zeros(5, 4)}, r"shapes \(2, 3\) and \(5, 4\)"),
         ({"linear_weight": torch.zeros(5, 3).double()}, "linear_weight is torch.float64"),
+        ({"linear_weight": torch.zeros(3).expand(2**31, 3)}, "1 to 2147483647 classes"),
         ({"linear_bias": torch.zeros(4)}, r"linear_bias must have shape \(5,\)"),
         ({"target": torch.tensor([0, 5])}, "Target 5 is out of bounds"),
     ],

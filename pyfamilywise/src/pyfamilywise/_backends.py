@@ -8,7 +8,7 @@ from typing import Protocol, cast
 from torch import Tensor
 
 from . import _cpu, _portable
-from ._spec import Method
+from ._spec import FAMILYWISE, Method, Spec, compute_dtype
 
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 
@@ -35,6 +35,12 @@ def select(logits: Tensor) -> Backend:
     if logits.is_cpu:
         return _cpu
     return _cuda_backend() if logits.is_cuda else _portable
+
+
+def threshold_state(logits: Tensor) -> Tensor:
+    """Each row's state, from the search alone."""
+    spec = Spec(FAMILYWISE, compute_dtype(logits.dtype))
+    return select(logits).forward(spec, logits, None, None)[1]
 
 
 @functools.cache

@@ -26,10 +26,10 @@ def check_floats(name: str, tensor: Tensor) -> None:
         raise TypeError(f"{name} must be a dense tensor, not {tensor.layout}")
 
 
-def check_classes(classes: int, shape: torch.Size) -> None:
-    if not 0 < classes <= _MOST_CLASSES:
+def check_classes(classes: int, shape: torch.Size, most: int = _MOST_CLASSES) -> None:
+    if not 0 < classes <= most:
         raise ValueError(
-            f"there must be 1 to {_MOST_CLASSES} classes, but shape {tuple(shape)} has {classes}"
+            f"there must be 1 to {most} classes, but shape {tuple(shape)} has {classes}"
         )
 
 

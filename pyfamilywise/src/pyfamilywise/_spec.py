@@ -67,6 +67,11 @@ def row_shape(logits: Tensor) -> tuple[int, ...]:
     return (shape[0],) if len(shape) == 2 else (shape[0], shape[2])
 
 
+def is_spread(spec: Spec, target: Tensor | None) -> bool:
+    """Whether the target has a share on more classes than a label."""
+    return target is not None and (target.is_floating_point() or spec.smoothing != 0)
+
+
 def threshold_mass(kind: int) -> int:
     """The Fitzpatrick sparsemax loss projects (z + y) / 2, which is z + y at twice the mass."""
     return 2 if kind == FITZPATRICK_SPARSEMAX else 1

@@ -15,6 +15,7 @@ from .._spec import (
     SPARSEMAX,
     Forward,
     Spec,
+    is_spread,
     row_shape,
 )
 from . import memory
@@ -51,7 +52,13 @@ def forward(spec: Spec, logits: Tensor, target: Tensor | None, weight: Tensor | 
     return loss, state, support, divisor
 
 
-def _large_gradient(logits: Tensor, state: Tensor, sparse: bool) -> tuple[Tensor, bool]:
+def _gradient_memory(
+    spec: Spec, logits: Tensor, target: Tensor | None, state: Tensor
+) -> tuple[Tensor, bool]:
+    """Room for the gradient, and whether it holds zeros."""
+    if not memory.is_large(logits):
+        return torch.empty_like(logits), False
+    sparse = spec.kind < LOGISTIC and not is_spread(spec, target)
     sparse = sparse and memory.may_stay_sparse(logits, state[0].numel())
     return memory.large_like(logits, float((state[COUNT] + 1).nansum()) if sparse else math.inf)
 
@@ -66,11 +73,7 @@ def backward(
     upstream: Tensor,
     divisor: Tensor | float,
 ) -> Tensor:
-    if memory.is_large(logits):
-        spread = spec.smoothing or (target is not None and target.is_floating_point())
-        gradient, zeroed = _large_gradient(logits, state, spec.kind < LOGISTIC and not spread)
-    else:
-        gradient, zeroed = torch.empty_like(logits), False
+    gradient, zeroed = _gradient_memory(spec, logits, target, state)
     upstream = upstream.contiguous()
     operands, _alive = problem(spec, logits, target, weight, state, support)
     step = upstream.ndim > 0
@@ -79,10 +82,8 @@ def backward(
 
 
 def sparsemax_backward(logits: Tensor, state: Tensor, support: Tensor, upstream: Tensor) -> Tensor:
-    large = memory.is_large(logits)
-    gradient, zeroed = (
-        _large_gradient(logits, state, True) if large else (torch.empty_like(logits), False)
-    )
-    operands, _alive = problem(Spec(SPARSEMAX, state.dtype), logits, None, None, state, support)
+    spec = Spec(SPARSEMAX, state.dtype)
+    gradient, zeroed = _gradient_memory(spec, logits, None, state)
+    operands, _alive = problem(spec, logits, None, None, state, support)
     kernels.sparsemax_backward(operands, view(upstream), view(gradient), zeroed)
     return gradient

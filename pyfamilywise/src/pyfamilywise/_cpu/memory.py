@@ -1,4 +1,5 @@
-"""Memory for large gradients, on which page faults would cost more than the loss itself."""
+"""Memory straight from the system, above all for large gradients, on which page faults would cost
+more than the loss itself."""
 
 import collections
 import contextlib
@@ -8,7 +9,8 @@ import weakref
 import torch
 from torch import Tensor
 
-_LARGE_BYTES = 4 << 20 if hasattr(mmap, "MADV_HUGEPAGE") else float("inf")
+_HAS_HUGE_PAGES = hasattr(mmap, "MADV_HUGEPAGE")
+_LARGE_BYTES = 4 << 20 if _HAS_HUGE_PAGES else float("inf")
 _HUGE_PAGE = 2 << 20  # Linux aligns a mapping whose size is a multiple of this.
 # With fewer writes than one in this many bytes, faulting them in beats clearing the whole.
 _BYTES_PER_WRITE = 400 << 10
@@ -41,6 +43,13 @@ def large_like(like: Tensor, writes: float) -> tuple[Tensor, bool]:
     window = memoryview(pages)[:size]  # Lives for as long as the tensor's storage.
     weakref.finalize(window, _release, pages).atexit = False
     return _tensor(window, like), zeroed
+
+
+def passing_bytes(size: int, device: torch.device) -> Tensor:
+    """Bytes for a short use. Many go back to the system when freed, where malloc would keep them."""
+    if device.type == "cpu" and _HAS_HUGE_PAGES and 2 * size > _HUGE_PAGE:
+        return torch.frombuffer(_fresh(size, mmap.MADV_HUGEPAGE), dtype=torch.uint8)
+    return torch.empty(size, dtype=torch.uint8, device=device)
 
 
 def _fresh(size: int, advice: int) -> mmap.mmap:

@@ -7,6 +7,8 @@ from .. import _checks, _formulas, _losses
 from .._spec import FAMILYWISE, Spec, compute_dtype
 from .autograd import RowLosses
 
+_MOST_CLASSES = 2**31 - 1  # Supports are listed in int32.
+
 
 def linear_familywise_loss(
     input: Tensor,
@@ -95,7 +97,7 @@ def _check_layer(input: Tensor, linear_weight: Tensor, bias: Tensor | None) -> N
             "input (..., D) and linear_weight (K, D) must share a D above 0, but have shapes "
             f"{tuple(input.shape)} and {tuple(linear_weight.shape)}"
         )
-    _checks.check_classes(linear_weight.shape[0], linear_weight.shape)
+    _checks.check_classes(linear_weight.shape[0], linear_weight.shape, _MOST_CLASSES)
     if bias is not None:
         _checks.check_per_class("linear_bias", bias, linear_weight.shape[0], input)
     if input.dtype != linear_weight.dtype and not _losses.autocasting(input):

@@ -7,21 +7,19 @@ from torch import Tensor
 
 from .. import _ops
 from .._spec import Spec
-from . import backward, forward, layer
+from . import backward, forward
 
 _OPERANDS = "Tensor input, Tensor linear_weight, Tensor? bias, Tensor labels, Tensor? weight"
 
 
 def _forward(*arguments: Any) -> forward.Outputs:
-    input, linear_weight, bias, labels, weight, *options = arguments
+    input, linear_weight, bias, labels, weight, static, *options = arguments
     with torch.autocast(input.device.type, enabled=False):
-        return forward.forward(input, linear_weight, bias, labels, weight, Spec(*options))
+        return forward.forward(input, linear_weight, bias, labels, weight, static, Spec(*options))
 
 
 def _fake_forward(input: Tensor, linear_weight: Tensor, *rest: Any) -> forward.Outputs:
-    return forward.empty_outputs(
-        input, layer.capacity(linear_weight.shape[0]), Spec(*rest[3:]).dtype
-    )
+    return forward.empty_outputs(input, linear_weight.shape[0], Spec(*rest[4:]).dtype, True)
 
 
 def _backward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
@@ -54,7 +52,7 @@ def _fake_backward(
 
 _forward_op = _ops.define(
     "linear_forward",
-    f"({_OPERANDS}, {_ops.SPEC}) -> (Tensor, Tensor, Tensor, Tensor)",
+    f"({_OPERANDS}, bool static, {_ops.SPEC}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     _forward,
     _fake_forward,
     waits=True,
@@ -81,7 +79,8 @@ class RowLosses(torch.autograd.Function):
         sparse_grad: bool,
         options: tuple[Any, ...],
     ) -> Tensor:
-        losses, *saved = _forward_op(input, linear_weight, bias, labels, weight, *options)
+        static = torch.compiler.is_compiling()
+        losses, *saved = _forward_op(input, linear_weight, bias, labels, weight, static, *options)
         ctx.save_for_backward(input, linear_weight, bias, labels, weight, *saved)
         ctx.sparse_grad, ctx.options = sparse_grad, options
         return losses

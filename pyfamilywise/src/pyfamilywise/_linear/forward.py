@@ -4,11 +4,12 @@ import torch
 from torch import Tensor
 
 from .. import _backends, _checks
-from .._spec import COUNT, CUT, FAMILYWISE, FIELDS, PEAK, SHARE, TAU, Spec
-from .layer import Layer
+from .._spec import COUNT, CUT, FIELDS, PEAK, SHARE, TAU, Spec
+from . import dense
+from .layer import Layer, capacity
 from .shortlist import shortlist
 
-Outputs = tuple[Tensor, Tensor, Tensor, Tensor]
+Outputs = tuple[Tensor, Tensor, Tensor, Tensor, Tensor]
 
 
 def kept_rows(input: Tensor, labels: Tensor, ignore_index: int) -> tuple[Tensor, Tensor]:
@@ -28,14 +29,16 @@ def shares(
     ], smoothing / layer.classes * weight if smoothing else None
 
 
-def empty_outputs(input: Tensor, capacity: int, dtype: torch.dtype) -> Outputs:
-    """Each row's loss, state, support (padded with -1), and whether it is dense."""
+def empty_outputs(input: Tensor, classes: int, dtype: torch.dtype, static: bool) -> Outputs:
+    """Each row's loss, state, listed support (padded with -1) and whether it is dense, then the
+    dense rows' bits. The two records of the support have room for the worst case if `static`."""
     rows = input.shape[0]
     return (
         input.new_zeros(rows, dtype=dtype),
         input.new_zeros((FIELDS, rows), dtype=dtype),
-        input.new_full((rows, capacity), -1, dtype=torch.int32),
+        input.new_full((rows, capacity(classes) if static else 0), -1, dtype=torch.int32),
         input.new_zeros(rows, dtype=torch.bool),
+        dense.empty_bits(input, rows if static else 0, classes),
     )
 
 
@@ -45,22 +48,28 @@ def forward(
     bias: Tensor | None,
     labels: Tensor,
     weight: Tensor | None,
+    static: bool,
     spec: Spec,
 ) -> Outputs:
+    """`static` makes the outputs' shapes depend on the inputs' shapes alone, for the compiler."""
     _checks.require_labels_in_range(labels, len(linear_weight), spec.ignore_index)
     kept, h = kept_rows(input, labels, spec.ignore_index)
     layer = Layer(linear_weight, bias, len(kept), spec.dtype)
-    losses, state, support, dense = empty_outputs(input, layer.capacity, spec.dtype)
+    losses, state, support, is_dense, bits = empty_outputs(input, layer.classes, spec.dtype, static)
     if not len(kept):
-        return losses, state, support, dense
+        return losses, state, support, is_dense, bits
     y = labels[kept].clamp(0, layer.classes - 1)
 
     found, at_label, listed = _listed_rows(layer, h, y)
+    unlisted = found[COUNT].isnan().nonzero()[:, 0]
+    layer.clear_scratch()
+    if not static:
+        support = support.new_full((len(input), listed.shape[1]), -1)
+        bits = dense.empty_bits(input, len(unlisted), layer.classes)
     support[kept, : listed.shape[1]] = listed
-    dense[kept] = unlisted = found[COUNT].isnan()
-    if unlisted.any():
-        for rows in unlisted.nonzero()[:, 0].split(layer.chunk):
-            found[:, rows], at_label[rows] = _dense_rows(layer, h[rows], y[rows])
+    if len(unlisted):
+        is_dense[kept[unlisted]] = True
+        found[:, unlisted], at_label[unlisted] = dense.solve(layer, h, y, unlisted, bits)
 
     own, even = shares(layer, y, weight, spec.smoothing)
     share, gap = own, torch.where(own != 0, own * (found[PEAK] - at_label), 0)
@@ -68,37 +77,22 @@ def forward(
         share, gap = own + even.sum(), gap + _smoothing_gap(layer, h, even, found[PEAK])
     found[SHARE] = share
     losses[kept], state[:, kept] = share * (1 + found[TAU]) + gap, found
-    return losses, state, support, dense
-
-
-def _state(logits: Tensor) -> Tensor:
-    return _backends.select(logits).forward(Spec(FAMILYWISE, logits.dtype), logits, None, None)[1]
+    return losses, state, support, is_dense, bits
 
 
 def _listed_rows(layer: Layer, h: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The state (NaN for rows with no shortlist), the label's logit, and the support."""
     values, classes, sizes = shortlist(layer, h)
-    state = _state(values).masked_fill_(sizes < 0, torch.nan)
+    state = _backends.threshold_state(values).masked_fill_(sizes < 0, torch.nan)
     inside = values > state[CUT, :, None]
-    at_label = layer.weight[y].to(layer.dtype).mul_(h).sum(1)
+    parts = zip(h.split(layer.width // 4), y.split(layer.width // 4), strict=True)
+    at_label = torch.cat([layer.table(labels).mul_(rows).sum(1) for rows, labels in parts])
     if layer.bias is not None:
         at_label += layer.bias[y]
     # In the support, the label's logit must be the very number that the threshold was found from.
     own = inside & (classes == y[:, None])
     at_label = torch.where(own.any(1), torch.where(own, values, 0).sum(1), at_label)
     return state, at_label, torch.where(inside, classes, -1)
-
-
-def _dense_rows(layer: Layer, h: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    logits = h.new_empty((len(h), layer.classes), dtype=layer.dtype)
-    for tile in layer.tiles():
-        logits[:, tile] = layer.logits(h, tile)
-    state = _state(logits)
-    # The backward pass recomputes these logits. A cut at tau leaves it the most room for rounding.
-    at_tau = state[PEAK] + state[TAU]
-    just_under = at_tau - 2 * torch.finfo(layer.dtype).eps * (at_tau.abs() + state[TAU].abs())
-    state[CUT] = torch.maximum(state[CUT], just_under)
-    return state, logits.gather(1, y[:, None])[:, 0]
 
 
 def _smoothing_gap(layer: Layer, h: Tensor, even: Tensor, peak: Tensor) -> Tensor:

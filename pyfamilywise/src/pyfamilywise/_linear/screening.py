@@ -22,6 +22,7 @@ from torch import Tensor
 
 from .._cpu.operands import kernels, view
 from .layer import Layer
+from .scratch import Scratch
 
 ROUNDING = 2.0**-8
 _LEAST_ROWS = 48  # With fewer, the product is no slower than rounding the weights for it.
@@ -38,9 +39,11 @@ def _centre(matrix: Tensor) -> Tensor:
     return sample.mean(0, dtype=torch.float32).nan_to_num_(0.0, 0.0, 0.0)
 
 
-def _round(matrix: Tensor, centre: Tensor, probe: Tensor) -> tuple[Tensor, Tensor]:
+def _round(
+    matrix: Tensor, centre: Tensor, probe: Tensor, scratch: Scratch
+) -> tuple[Tensor, Tensor]:
     """Centred rows in bfloat16; and their norms, their errors' norms and products with `probe`."""
-    rounded = matrix.new_empty(matrix.shape, dtype=torch.bfloat16)
+    rounded = scratch.empty(torch.bfloat16, *matrix.shape)
     measures = centre.new_empty((3, len(matrix)))
     addresses = (tensor.data_ptr() for tensor in (centre, probe, rounded, measures))
     kernels.round_centred(view(matrix), *addresses, torch.get_num_threads())
@@ -51,7 +54,7 @@ class Screen:
     def __init__(self, layer: Layer, input: Tensor) -> None:
         self._layer = layer
         self._m, self._n = _centre(input), _centre(layer.weight)
-        self._input, (a, da, _) = _round(input, self._m, self._m)
+        self._input, (a, da, _) = _round(input, self._m, self._m, Scratch(input.device))
         summing = (input.shape[1] + 2) * 2.0**-23
         margin = 1.001 + summing  # The norms are float32 sums too.
         self._per_norm = margin * (da + summing * (a + da + self._m.norm()))
@@ -59,11 +62,13 @@ class Screen:
 
     def estimate(self, tile: slice) -> tuple[Tensor, Tensor, Tensor]:
         """The products, what each class adds to them, and each row's error before ROUNDING."""
-        weight, measures = _round(self._layer.weight[tile], self._n, self._m)
+        layer = self._layer
+        weight, measures = _round(layer.weight[tile], self._n, self._m, layer.narrow)
         b, db = measures[:2].amax(1).tolist()
-        bias = measures[2] if self._layer.bias is None else measures[2] + self._layer.bias[tile]
+        bias = measures[2] if layer.bias is None else measures[2] + layer.bias[tile]
+        products = layer.tile.empty(torch.bfloat16, len(self._input), len(weight))
         return (
-            self._input @ weight.T,
+            torch.mm(self._input, weight.T, out=products),
             bias,
             torch.add(self._per_norm * b, self._per_error, alpha=db),
         )

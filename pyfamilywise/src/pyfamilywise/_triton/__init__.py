@@ -9,7 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from .. import _checks, _formulas, _portable
-from .._spec import FAMILYWISE, FIELDS, LOGISTIC, Forward, Spec, compute_dtype, row_shape
+from .._spec import FAMILYWISE, FIELDS, LOGISTIC, Forward, Spec, compute_dtype, is_spread, row_shape
 from . import gradient, threshold
 
 _GROUP = 128  # Classes.
@@ -60,10 +60,6 @@ def _operands(
     return arguments, constants
 
 
-def _spread(spec: Spec, target: Tensor | None) -> bool:
-    return bool(spec.smoothing) or (target is not None and target.is_floating_point())
-
-
 def _launch(kernel: Any, programs: int, *arguments: Any, **constants: Any) -> None:
     if programs:
         with torch.cuda.device_of(arguments[0]):
@@ -77,7 +73,7 @@ def _solve(
     state = logits.new_empty((FIELDS, *shape), dtype=spec.dtype)
     losses, valid = state.new_empty(shape), state.new_empty(shape, dtype=torch.bool)
     rows, groups = losses.numel(), maxima.shape[-1]
-    sums = state.new_empty(3 * maxima.numel()) if _spread(spec, target) else None
+    sums = state.new_empty(3 * maxima.numel()) if is_spread(spec, target) else None
     hot = torch.empty_like(maxima, dtype=torch.int32)
     proportions = target is not None and target.is_floating_point()
     tolerance = _checks.sum_tolerance(spec, target) if proportions and target is not None else 0.0
@@ -133,7 +129,7 @@ def backward(
         *_strided(out),
         **constants,
         KIND=spec.kind,
-        SPREAD=_spread(spec, target),
+        SPREAD=is_spread(spec, target),
     )
     return out
 

@@ -1,0 +1,44 @@
+"""Rows whose support is too large to list. It is kept as one bit for each class.
+
+Bit b of `bits[i, k]` says whether class k is in the support of dense row 8 i + b.
+"""
+
+import torch
+from torch import Tensor
+
+from .. import _backends
+from .._spec import CUT, FIELDS
+from .layer import Layer
+
+
+def empty_bits(like: Tensor, rows: int, classes: int) -> Tensor:
+    return like.new_empty(((rows + 7) // 8, classes), dtype=torch.uint8)
+
+
+def solve(layer: Layer, h: Tensor, y: Tensor, rows: Tensor, bits: Tensor) -> tuple[Tensor, Tensor]:
+    """The state and the label's logit for those rows of `h`. Their supports go into `bits`."""
+    state = h.new_empty((FIELDS, len(rows)), dtype=layer.dtype)
+    at_label = state.new_empty(len(rows))
+    held = state.new_empty((min(layer.chunk, len(rows)), layer.classes))
+    for first in range(0, len(rows), layer.chunk):
+        chunk = slice(first, first + layer.chunk)
+        few = h[rows[chunk]]
+        logits = layer.all_logits(few, held[: len(few)])
+        state[:, chunk] = _backends.threshold_state(logits)
+        at_label[chunk] = logits.gather(1, y[rows[chunk], None])[:, 0]
+        _pack(logits, state[CUT, chunk, None], bits[first // 8 : chunk.stop // 8])
+    return state, at_label
+
+
+def _pack(logits: Tensor, cut: Tensor, bits: Tensor) -> None:
+    bits.zero_()
+    for b in range(8):
+        inside = logits[b::8] > cut[b::8]
+        bits[: len(inside)].add_(inside.view(torch.uint8), alpha=1 << b)
+
+
+def gradient(layer: Layer, bits: Tensor, level: Tensor, tile: slice) -> Tensor:
+    """Each dense row's `level` on its support, and zero elsewhere."""
+    shifts = torch.arange(8, dtype=torch.uint8, device=bits.device)[:, None]
+    inside = (bits[: (len(level) + 7) // 8, None, tile] >> shifts).bitwise_and_(1)
+    return layer.tile.cast(inside.flatten(0, 1)[: len(level)], level.dtype).mul_(level[:, None])
