@@ -97,12 +97,13 @@ _TENTH_OF_LOGITS = 1024 * 50_257 * 4 / 10 / 1e6
 def targets() -> Iterator[Result]:
     features, weight, labels = _gaussian(1024, 768, 50_257)
     yield from _race("std 1", features, weight, labels, 4, _TENTH_OF_LOGITS, every_peer=True)
-    yield from _race(
-        "zero weight", features, weight * 0, labels, 1 / 1.4, _TENTH_OF_LOGITS, every_peer=True
-    )
-    yield from _race(
-        "std 1, bfloat16", features.bfloat16(), weight.bfloat16(), labels, math.nan, math.nan
-    )
+    # At std 0.02 supports are long but listed. From 0.001 down, every row is dense.
+    for case, std in {"std 0.02": 0.02, "std 0.001": 0.001, "zero weight": 0}.items():
+        flatter = features, weight * std, labels
+        yield from _race(case, *flatter, 1 / 1.4, _TENTH_OF_LOGITS, every_peer=True)
+    for case, std in {"std 1": 1, "zero weight": 0}.items():
+        halved = features.bfloat16(), (weight * std).bfloat16(), labels
+        yield from _race(f"{case}, bfloat16", *halved, math.nan, math.nan)
     for classes in (1000, 10_000, 100_000, 1_000_000):
         yield from _race("std 1", *_gaussian(256, 256, classes), math.nan, math.nan)
 

@@ -42,6 +42,12 @@ def problem(rows=6, features=20, classes=400):
     return h, torch.randn(classes, features) / 2, torch.randn(classes) * 1e-4, y
 
 
+@pytest.fixture(autouse=True)
+def narrow_tiles(monkeypatch):
+    """So that small layers have several tiles too."""
+    monkeypatch.setattr(layer, "_LEAST_TILE", 0)
+
+
 @pytest.fixture(params=[False, True], ids=["exact", "screened"])
 def screened(request, monkeypatch):
     """Screening is right on any processor. It is only faster on some."""
@@ -133,6 +139,12 @@ def test_the_weight_gradient_owes_nothing_to_the_last_one():
         check(torch.randn_like(h), w * scale, b * scale, y)
 
 
+@pytest.mark.parametrize("shape", [(1, 1, 1), (6, 20, 400), (3, 9, 100_003), (101, 45, 9001)])
+def test_tiles_of_their_usual_width(monkeypatch, shape):
+    monkeypatch.undo()
+    check(*problem(*shape), label_smoothing=0.1, tolerance=1e-4)
+
+
 def test_smoothing_at_a_common_offset():
     h, w, b, y = problem(classes=3001)
     check(h, w * 0, b * 1e4 + 1e5, y, label_smoothing=0.1)
@@ -150,11 +162,16 @@ def test_bad_and_ignored_rows(path):
     assert not any(gradient.any() for gradient in gradients)
 
 
-def test_sparse_gradient_holds_only_the_classes_touched():
+@pytest.mark.parametrize("dense_row", [None, 1, 2])
+def test_sparse_gradient_holds_only_the_classes_touched(dense_row):
     h, w, b, y = problem(classes=5000)
     h = torch.randn_like(h)
-    gradient = check(h, w, b, y, sparse_grad=True)[2].coalesce()
-    touched = (fw.sparsemax(functional.linear(h, w, b)) > 0).any(0).index_fill(0, y, True)
+    if dense_row is not None:
+        h[dense_row] *= 1e-3
+    gradient = check(h, w, b, y, sparse_grad=True, reduction="none")[2].coalesce()
+    counted = [0, 1, 3, 4]  # `results` gives the other rows no upstream gradient.
+    support = fw.sparsemax(functional.linear(h, w, b)[counted]) > 0
+    touched = support.any(0).index_fill(0, y[counted], True)
     assert torch.equal(gradient.indices()[0], touched.nonzero()[:, 0])
 
 
@@ -179,6 +196,15 @@ def test_tied_weights_and_accumulation(frozen):
             loss(table[batch] + shift, table, batch.roll(1)).backward()
         gradients.append([shift.grad, table.grad])
     torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize("option", ["create_graph", "vectorize"])
+def test_derivatives_that_it_lacks_are_named(option):
+    h, w, _, y = problem()
+    with pytest.raises(RuntimeError, match=f"{option}=True.*use familywise_loss"):
+        torch.autograd.functional.jacobian(
+            lambda x: fw.linear_familywise_loss(x, w, y), h, **{option: True}
+        )
 
 
 def test_probabilities():

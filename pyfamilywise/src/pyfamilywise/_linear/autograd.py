@@ -87,9 +87,11 @@ class RowLosses(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+        eager = not torch.compiler.is_compiling()
+        if eager and (torch.is_grad_enabled() or not torch._C._has_storage(upstream)):
             raise RuntimeError(
-                "linear_familywise_loss has no second derivative: for create_graph=True, "
+                "linear_familywise_loss has no second derivative and no batched gradients: "
+                "for create_graph=True or vectorize=True, "
                 "use familywise_loss(F.linear(...))"
             )
         tensors, needs = ctx.saved_tensors, list(ctx.needs_input_grad[:3])

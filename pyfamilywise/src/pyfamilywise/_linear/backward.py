@@ -2,9 +2,10 @@
 
 The gradient G of the logits is a sum of three parts: a sparse one (labels and listed supports),
 the dense rows' supports, which are unpacked a tile at a time, and label smoothing, of rank one.
-With the sparse part alone, only the classes that it touches are visited.
+Only the classes that G touches are visited.
 """
 
+import mmap
 from collections.abc import Sequence
 
 import torch
@@ -42,28 +43,35 @@ def backward(
     some_dense, all_dense = len(dense_rows) > 0, len(dense_rows) == len(h)
     dense_input, dense_level = h if all_dense else h[dense_rows], level[dense_rows]
 
-    every_class = some_dense or even is not None
-    visited = torch.arange(layer.classes, device=h.device) if every_class else listed.touched()
+    visited = listed.touched() if even is None else torch.arange(layer.classes, device=h.device)
+    if some_dense and even is None:
+        visited = (
+            dense.touched(layer, bits, dense_level).index_fill_(0, visited, True).nonzero()[:, 0]
+        )
+    every_class = len(visited) == layer.classes
+
     by_input = h.new_zeros(h.shape if needs[0] else 0)
-    by_dense = by_input if all_dense else torch.zeros_like(dense_input)
+    by_dense = by_input if all_dense or not needs[0] else torch.zeros_like(dense_input)
     by_weight = (
         _weight_memory(linear_weight, len(visited), sparse_grad) if needs[1] else h.new_empty(0)
     )
     by_bias = h.new_zeros(layer.classes if needs[2] else 0)
     mean_input, mean_weight = scale @ h, h.new_zeros(h.shape[1])
 
-    # Tiles of the weight and of its gradient are both held, so these are half as wide.
+    # `table` and `block` take turns in one scratch. Sparse `addmm_` has no kernel on MPS.
     for tile, part in listed.tiles(visited, layer.width // 2):
-        unpacked = dense.gradient(layer, bits, dense_level, tile) if some_dense else None
+        classes = tile if every_class else visited[tile]
+        unpacked = dense.gradient(layer, bits, dense_level, classes) if some_dense else None
         if needs[0]:
-            table = layer.table(tile if every_class else visited[tile])
-            by_input.addmm_(part.t(), table)
+            table = layer.table(classes)
+            torch.addmm(by_input, part.t(), table, out=by_input)
             if unpacked is not None:
                 by_dense.addmm_(unpacked, table)
             if even is not None:
                 mean_weight += even[tile] @ table
         if needs[1]:
-            block = layer.wide.empty(spec.dtype, len(part), h.shape[1]).zero_().addmm_(part, h)
+            block = layer.wide.empty(spec.dtype, len(part), h.shape[1]).zero_()
+            torch.addmm(block, part, h, out=block)
             if unpacked is not None:
                 block.addmm_(unpacked.T, dense_input)
             if even is not None:
@@ -75,7 +83,7 @@ def backward(
         if needs[2]:
             by_bias.index_add_(0, visited[tile][part.indices()[0]], part.values())
             if unpacked is not None:
-                by_bias[tile] += unpacked.sum(0)
+                by_bias[classes] += unpacked.sum(0)
             if even is not None:
                 by_bias[tile] -= even[tile] * scale.sum()
 
@@ -95,11 +103,13 @@ def backward(
 
 
 def _weight_memory(weight: Tensor, visited: int, sparse_grad: bool) -> Tensor:
-    """Zeros, but for the visited classes' rows, which may hold anything."""
+    """Room for the visited classes' rows, among zeros unless the gradient is sparse."""
     if sparse_grad:
         return weight.new_empty((visited, weight.shape[1]))
     if weight.is_cpu and memory.is_large(weight):
-        gradient, zeroed = memory.large_like(weight, visited * (1 + weight[0].nbytes / 4096))
+        gradient, zeroed = memory.large_like(
+            weight, visited * (1 + weight[0].nbytes / mmap.PAGESIZE)
+        )
     else:
         gradient, zeroed = torch.empty_like(weight), False
     return gradient if zeroed or visited == len(weight) else gradient.zero_()

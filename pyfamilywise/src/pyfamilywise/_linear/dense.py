@@ -37,8 +37,16 @@ def _pack(logits: Tensor, cut: Tensor, bits: Tensor) -> None:
         bits[: len(inside)].add_(inside.view(torch.uint8), alpha=1 << b)
 
 
-def gradient(layer: Layer, bits: Tensor, level: Tensor, tile: slice) -> Tensor:
+def touched(layer: Layer, bits: Tensor, level: Tensor) -> Tensor:
+    """Whether each class gets a gradient from the dense rows, whose supports are at `level`."""
+    active = empty_bits(bits, len(level), 1)
+    _pack(level[:, None].abs(), level.new_zeros((len(level), 1)), active)
+    parts = [(bits[: len(active), tile] & active).amax(0) for tile in layer.tiles()]
+    return (torch.cat(parts) != 0) | ~level.isfinite().all()
+
+
+def gradient(layer: Layer, bits: Tensor, level: Tensor, classes: slice | Tensor) -> Tensor:
     """Each dense row's `level` on its support, and zero elsewhere."""
     shifts = torch.arange(8, dtype=torch.uint8, device=bits.device)[:, None]
-    inside = (bits[: (len(level) + 7) // 8, None, tile] >> shifts).bitwise_and_(1)
+    inside = (bits[: (len(level) + 7) // 8, classes][:, None] >> shifts).bitwise_and_(1)
     return layer.tile.cast(inside.flatten(0, 1)[: len(level)], level.dtype).mul_(level[:, None])

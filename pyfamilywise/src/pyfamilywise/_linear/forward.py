@@ -24,9 +24,8 @@ def shares(
     """Each row's share on its label, and the share that smoothing puts on each class."""
     if weight is None:
         weight = layer.weight.new_ones((), dtype=layer.dtype).expand(layer.classes)
-    return (1 - smoothing) * weight[
-        labels
-    ], smoothing / layer.classes * weight if smoothing else None
+    even = smoothing / layer.classes * weight if smoothing else None
+    return (1 - smoothing) * weight[labels], even
 
 
 def empty_outputs(input: Tensor, classes: int, dtype: torch.dtype, static: bool) -> Outputs:
@@ -102,7 +101,11 @@ def _smoothing_gap(layer: Layer, h: Tensor, even: Tensor, peak: Tensor) -> Tenso
     """
     anchor = even.argmax()[None]
     base = layer.weight[anchor].to(layer.dtype)
-    parts = [even[tile] @ (layer.weight[tile] - base) for tile in layer.tiles()]
+    parts = []
+    for tile in layer.tiles():
+        rows = layer.weight[tile]
+        relative = layer.wide.empty(layer.dtype, *rows.shape).copy_(rows).sub_(base)
+        parts.append(even[tile] @ relative)
     at_anchor, beyond = (h.to(layer.dtype) @ torch.stack([base[0], torch.stack(parts).sum(0)], 1)).T
     if layer.bias is not None:
         offset = layer.bias[anchor].nan_to_num(0.0, 0.0, 0.0)

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from .scratch import Scratch
 
+_LEAST_TILE = 2**18  # Logits. On fewer, Python costs more than the arithmetic.
+
 
 class Layer:
     """`weight` (K, D) and `bias` (K), for a batch of `rows` inputs. Sums are kept in `dtype`.
@@ -25,11 +27,14 @@ class Layer:
         self.bias = None if bias is None else bias.to(dtype).contiguous()
         if weight.is_cpu:  # A tile should stay in the cache.
             width = min(self.classes // 48, max(1024, min(4096, 2**20 // max(rows, 1))))
-        else:  # Few tiles, of at most 512 MB.
+            chunk = min(max(32, rows // 32), 2**27 // self.classes)
+        else:  # Few tiles, of at most 512 MB, and few chunks, of at most 256 MB.
             width = min(self.classes // 16, 2**27 // max(rows, 1))
-        self.width = max(128, width // 64 * 64)
+            chunk = min(max(32, rows // 8), 2**26 // self.classes)
+        least = _LEAST_TILE // max(rows, weight.shape[1] // 4, 1)
+        self.width = max(128, max(width, least) // 64 * 64)
         self.capacity = capacity(self.classes)
-        self.chunk = 8 * max(1, min(max(32, rows // 32), 2**27 // self.classes) // 8)
+        self.chunk = max(8, chunk // 8 * 8)
         self.clear_scratch()
 
     def clear_scratch(self) -> None:

@@ -17,6 +17,7 @@ class Listed:
     """Its nonzero entries, sorted by class. Indices and values exist only a tile at a time."""
 
     def __init__(self, support: Tensor, y: Tensor, level: Tensor, own: Tensor) -> None:
+        support = support[:, (support >= 0).any(0)]  # There may be room for the worst case.
         is_label = support == y[:, None]
         self._level, self._at_label = level, torch.where(is_label.any(1), level - own, -own)
         table = torch.cat([y[:, None].int(), support], 1)

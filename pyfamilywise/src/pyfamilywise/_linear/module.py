@@ -66,21 +66,20 @@ class LinearFamilywiseLoss(WeightedLoss):
         self.sparse_grad = sparse_grad
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        if (
-            self.sparse_grad and torch.compiler.is_compiling()
-        ):  # The compiler has no sparse tensors.
+        # The compiler has no sparse tensors.
+        if self.sparse_grad and torch.compiler.is_compiling():
             return torch.compiler.disable(self._loss)(input, target)
         return self._loss(input, target)
 
     def _loss(self, input: Tensor, target: Tensor) -> Tensor:
         bias = self.linear.bias
+        if self.sparse_grad and bias is not None:
+            bias = _SparseGradient.apply(bias)
         return linear_familywise_loss(
             input,
             self.linear.weight,
             target,
-            linear_bias=_SparseGradient.apply(bias)
-            if self.sparse_grad and bias is not None
-            else bias,
+            linear_bias=bias,
             weight=self.weight,
             ignore_index=self.ignore_index,
             reduction=self.reduction,
