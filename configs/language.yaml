@@ -20,5 +20,5 @@ sweeps:
   fine_tuning:
     alone: true
     grid:
-      seed: [0]
+      seed: ${by_profile:{paper:[0,1,2],quick:[0]}}
       loss: [familywise, cross_entropy]

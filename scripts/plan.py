@@ -11,7 +11,7 @@ _MINUTES = {
     "mnist": 5,
     "uci": 4,
     "proportions": 5,
-    "language": 8,
+    "language": 24,
     "cifar100": 60,
 }
 

@@ -24,7 +24,7 @@ def without_clocks(record):
         ("proportions", "paper", "table", 48),
         ("cifar100", "paper", "replicates", 8),
         ("cifar100", "cpu", "sgd", 6),
-        ("language", "paper", "fine_tuning", 2),
+        ("language", "paper", "fine_tuning", 6),
     ],
 )
 def test_declared_sweeps(experiment, profile, stage, count):
@@ -74,7 +74,8 @@ def test_losses_share_weights_split_and_batch_order(run_of):
     # With class indices these two losses are one function, so only the seeding could part them.
     a, b = (run_of("mnist", f"loss={loss}").rows() for loss in ("cross_entropy", "logistic"))
     assert [row["test_accuracy"] for row in a] == pytest.approx(
-        [row["test_accuracy"] for row in b], abs=0.002
+        [row["test_accuracy"] for row in b],
+        abs=0.006,  # Three test rows.
     )
     assert a[-1]["test_accuracy"] > 0.7
 

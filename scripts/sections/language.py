@@ -10,7 +10,7 @@ from ..stored import Results, write_csv
 
 TITLE = "Fine-tuning a language model"
 CHOICES = """\
-- distilgpt2 in float32, under Prodigy, for 100 steps of 4 × 128 tokens, with one seed.
+- distilgpt2 in float32, under Prodigy, for 100 steps of 4 × 128 tokens, with three seeds.
 - The text is Python's reference topics without repeated paragraphs. 5% is held out to fit a
   temperature, and another 5% for testing; each is cut to 4,096 tokens."""
 
@@ -20,6 +20,8 @@ _COLUMNS = {
     "peak_megabytes": ("peak memory (MB)", ",.0f"),
     "best_accuracy": ("best accuracy", ".1%"),
     "final_accuracy": ("final accuracy", ".1%"),
+    "worst_seed": ("worst seed", ".1%"),
+    "best_seed": ("best seed", ".1%"),
     "seconds_to_cross_entropy_best": ("time to cross entropy's best (s)", ".0f"),
     "temperature": ("temperature", ".3f"),
     "perplexity": ("perplexity", ".1f"),
@@ -32,12 +34,15 @@ def _summary(curves: pd.DataFrame) -> pd.DataFrame:
     goal, rows = means.loc[means["loss"] == "cross_entropy", "test_accuracy"].max(), []
     for loss, own in means.groupby("loss"):
         last = own.iloc[-1]
+        ends = curves.loc[(curves["loss"] == loss) & (curves["step"] == last["step"])]
         values = (
             last["train_seconds"] / last["step"],
             last["optimizer_seconds"] / last["step"],
             own["peak_bytes"].max() / 1e6,
             own["test_accuracy"].max(),
             last["test_accuracy"],
+            ends["test_accuracy"].min(),
+            ends["test_accuracy"].max(),
             own.loc[own["test_accuracy"] >= goal, "train_seconds"].min(),
             last["temperature"],
             last["perplexity"],
@@ -56,10 +61,11 @@ def section(results: Results) -> Section:
         left.plot(run["train_seconds"], 100 * run["test_accuracy"], **look)
         right.plot(run["step"], run["support_size"], **look)
     left.set(xlabel="training time (s)", ylabel="held-out next-token accuracy (%)")
-    right.set(xlabel="step", ylabel=r"mean support size $\bar{κ}$ (tokens)", yscale="log")
+    right.set(xlabel="step", ylabel=r"mean support size $\bar{κ}$ (tokens)", ylim=(0, None))
     left.legend()
     caption = (
-        "Fine-tuning with `linear_familywise_loss`, and with a linear layer and cross entropy."
+        "Fine-tuning with `linear_familywise_loss`, and with a linear layer and cross entropy. "
+        "Each line is one seed."
     )
     drawn = style.save(figure, results, "language", caption)
 
@@ -76,5 +82,8 @@ def section(results: Results) -> Section:
         for row in summary.to_dict("records")
     )
     table = markup.markdown_table(["loss", *(title for title, _ in _COLUMNS.values())], rows)
-    note = "Memory is the whole process's. Perplexity is after temperature scaling."
+    note = (
+        "The figures are means over the seeds. Memory is the whole process's. "
+        "Perplexity is after temperature scaling."
+    )
     return Section([], [drawn, table, note])
