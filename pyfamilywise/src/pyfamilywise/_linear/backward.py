@@ -15,8 +15,8 @@ from .._cpu import memory
 from .._spec import COUNT, SHARE, Spec
 from . import dense
 from .forward import kept_rows, shares
-from .layer import Layer
-from .listed import Listed, sparse
+from .layer import Layer, slices
+from .listed import Listed
 
 
 def backward(
@@ -43,11 +43,10 @@ def backward(
     some_dense, all_dense = len(dense_rows) > 0, len(dense_rows) == len(h)
     dense_input, dense_level = h if all_dense else h[dense_rows], level[dense_rows]
 
-    visited = listed.touched() if even is None else torch.arange(layer.classes, device=h.device)
-    if some_dense and even is None:
-        visited = (
-            dense.touched(layer, bits, dense_level).index_fill_(0, visited, True).nonzero()[:, 0]
-        )
+    touched = listed.touched(layer.classes) | (even is not None)
+    if some_dense:
+        touched |= dense.touched(layer, bits, dense_level)
+    visited = touched.nonzero()[:, 0]
     every_class = len(visited) == layer.classes
 
     by_input = h.new_zeros(h.shape if needs[0] else 0)
@@ -59,8 +58,8 @@ def backward(
     mean_input, mean_weight = scale @ h, h.new_zeros(h.shape[1])
 
     # `table` and `block` take turns in one scratch. Sparse `addmm_` has no kernel on MPS.
-    for tile, part in listed.tiles(visited, layer.width // 2):
-        classes = tile if every_class else visited[tile]
+    for tile in slices(len(visited), layer.width // 2):
+        classes, part = tile if every_class else visited[tile], listed.gradient(visited[tile])
         unpacked = dense.gradient(layer, bits, dense_level, classes) if some_dense else None
         if needs[0]:
             table = layer.table(classes)
@@ -81,7 +80,7 @@ def backward(
             else:
                 by_weight.index_copy_(0, visited[tile], layer.narrow.cast(block, by_weight.dtype))
         if needs[2]:
-            by_bias.index_add_(0, visited[tile][part.indices()[0]], part.values())
+            by_bias.index_add_(0, visited[tile][part._indices()[0]], part._values())
             if unpacked is not None:
                 by_bias[classes] += unpacked.sum(0)
             if even is not None:
@@ -96,7 +95,9 @@ def backward(
         if len(kept) < len(input):
             by_input = input.new_zeros(input.shape).index_copy_(0, kept, by_input)
     if needs[1] and sparse_grad:
-        by_weight = sparse(visited[None], by_weight, *linear_weight.shape)
+        by_weight = torch.sparse_coo_tensor(
+            visited[None], by_weight, linear_weight.shape, check_invariants=False, is_coalesced=True
+        )
     if needs[2] and bias is not None:
         by_bias = by_bias.to(bias.dtype)
     return by_input.contiguous(), by_weight, by_bias

@@ -41,8 +41,7 @@ class Layer:
         self.tile, self.wide, self.narrow = (Scratch(self.weight.device) for _ in range(3))
 
     def tiles(self) -> Iterator[slice]:
-        for first in range(0, self.classes, self.width):
-            yield slice(first, min(first + self.width, self.classes))
+        return slices(self.classes, self.width)
 
     def table(self, classes: slice | Tensor) -> Tensor:
         """Those classes' rows of the weight, in `dtype`."""
@@ -72,6 +71,10 @@ class Layer:
 
     def _biased(self, products: Tensor, tile: slice) -> Tensor:
         return products if self.bias is None else products.add_(self.bias[tile])
+
+
+def slices(length: int, width: int) -> Iterator[slice]:
+    return (slice(first, min(first + width, length)) for first in range(0, length, width))
 
 
 def capacity(classes: int) -> int:
