@@ -10,7 +10,7 @@ _MINUTES = {
     "timing": 4,
     "mnist": 5,
     "uci": 4,
-    "proportions": 5,
+    "proportions": 3,
     "language": 24,
     "cifar100": 60,
 }
