@@ -126,3 +126,10 @@ def test_a_run_that_diverges_is_failed(run_of, tmp_path, change):
     with pytest.raises(ExperimentError, match="diverged in epoch"):
         run_of("cifar100", *SHORT, *change)
     assert trackexp.read_runs(tmp_path / "runs")["status"].tolist() == ["failed"]
+
+
+def test_a_narrow_network_trains_without_bfloat16(command, monkeypatch):
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    overrides = "profile=quick", "precision=float32", "threads=1", "epochs=1"
+    result = command("experiments.cifar100", *overrides)
+    assert result.returncode == 0, result.stderr

@@ -10,13 +10,21 @@ def _convolution(inputs: int, outputs: int, size: int, stride: int) -> nn.Sequen
     )
 
 
+def _projection(inputs: int, outputs: int, stride: int) -> nn.Sequential:
+    if inputs % 16 == 0:
+        return _convolution(inputs, outputs, 1, stride)
+    # The same function. With channels last and fewer of them than fill a vector, oneDNN's
+    # gradient of a strided 1 x 1 convolution corrupts memory (torch 2.14).
+    return nn.Sequential(nn.AvgPool2d(1, stride), *_convolution(inputs, outputs, 1, 1))
+
+
 class _Block(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         stride = outputs // inputs  # Where the width doubles, the resolution halves.
         self.first = _convolution(inputs, outputs, 3, stride)
         self.second = _convolution(outputs, outputs, 3, 1)
-        self.shortcut = nn.Identity() if stride == 1 else _convolution(inputs, outputs, 1, stride)
+        self.shortcut = nn.Identity() if stride == 1 else _projection(inputs, outputs, stride)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.second(self.first(x).relu_()).add_(self.shortcut(x)).relu_()
