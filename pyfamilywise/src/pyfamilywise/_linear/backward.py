@@ -42,11 +42,16 @@ def backward(
     dense_rows = is_dense[kept].nonzero()[:, 0]
     some_dense, all_dense = len(dense_rows) > 0, len(dense_rows) == len(h)
     dense_input, dense_level = h if all_dense else h[dense_rows], level[dense_rows]
+    bits = bits[: dense.byte_rows(len(dense_rows))]  # There may be room for the worst case.
 
-    touched = listed.touched(layer.classes) | (even is not None)
-    if some_dense:
-        touched |= dense.touched(layer, bits, dense_level)
-    visited = touched.nonzero()[:, 0]
+    if even is None:
+        touched = listed.touched(layer.classes)
+        if some_dense:
+            touched |= dense.touched(layer, bits, dense_level)
+        visited = touched.nonzero()[:, 0]
+    else:
+        visited = torch.arange(layer.classes, device=h.device)
+        mean_input, mean_weight, total_scale = scale @ h, h.new_zeros(h.shape[1]), scale.sum()
     every_class = len(visited) == layer.classes
 
     by_input = h.new_zeros(h.shape if needs[0] else 0)
@@ -55,7 +60,6 @@ def backward(
         _weight_memory(linear_weight, len(visited), sparse_grad) if needs[1] else h.new_empty(0)
     )
     by_bias = h.new_zeros(layer.classes if needs[2] else 0)
-    mean_input, mean_weight = scale @ h, h.new_zeros(h.shape[1])
 
     # `table` and `block` take turns in one scratch. Sparse `addmm_` has no kernel on MPS.
     for tile in slices(len(visited), layer.width // 2):
@@ -84,7 +88,7 @@ def backward(
             if unpacked is not None:
                 by_bias[classes] += unpacked.sum(0)
             if even is not None:
-                by_bias[tile] -= even[tile] * scale.sum()
+                by_bias[tile] -= even[tile] * total_scale
 
     if needs[0]:
         if not all_dense:
