@@ -37,8 +37,9 @@ def _accuracy(axes: Axes, rows: pd.DataFrame, x: str, title: str) -> None:
         axes.legend(loc="upper left")
 
 
-def _figures(results: Results, ablation: Results) -> list[Figure]:
-    curves, sgd = results.table(), ablation.table("sgd.csv")
+def _figures(
+    results: Results, curves: pd.DataFrame, ablation: Results, sgd: pd.DataFrame
+) -> list[Figure]:
     first, others, drawn = curves[curves["seed"] == 0], curves[curves["seed"] != 0], []
     for stage, rows, x, title, name, caption in (
         (
@@ -184,7 +185,7 @@ def section(results: Results) -> Section:
         "difference (points)",
     ]
     body: list[str | Figure] = [
-        *_figures(results, ablation),
+        *_figures(results, curves, ablation, sgd),
         markup.markdown_table(header, rows),
     ]
     if results.reduced:
