@@ -97,7 +97,7 @@ _TENTH_OF_LOGITS = 1024 * 50_257 * 4 / 10 / 1e6
 def targets() -> Iterator[Result]:
     features, weight, labels = _gaussian(1024, 768, 50_257)
     yield from _race("std 1", features, weight, labels, 4, _TENTH_OF_LOGITS, every_peer=True)
-    # At std 0.02 supports are long but listed. From 0.001 down, every row is dense.
+    # At std 0.02 supports are about as long as a list can be. From 0.001 down, every row is dense.
     for case, std in {"std 0.02": 0.02, "std 0.001": 0.001, "zero weight": 0}.items():
         flatter = features, weight * std, labels
         yield from _race(case, *flatter, 1 / 1.4, _TENTH_OF_LOGITS, every_peer=True)
