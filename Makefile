@@ -20,7 +20,7 @@ PLAN = $(PYTHON) -m scripts.plan --profile $(PROFILE)
 profile_of = $(if $(and $(filter cifar100-paper,$1-$(PROFILE)),$(if $(HAS_GPU),,none)),cpu,$(PROFILE))
 # What a target needs installed: nothing, if PYTHON is the user's own.
 installed = $(if $(filter .venv/bin/python,$(PYTHON)),$(addprefix .venv/.has-,$1))
-NATIVE := $(wildcard pyfamilywise/csrc/*) pyfamilywise/CMakeLists.txt
+NATIVE := $(shell find pyfamilywise/csrc -type f) pyfamilywise/CMakeLists.txt
 
 # One thing at a time even under -j, so that nothing trains while something is timed.
 .NOTPARALLEL:
@@ -93,7 +93,7 @@ test-gpu: ## On a CUDA GPU: the conformance tests, then the GPU benchmark. Insta
 	rm -rf build/gpu && mkdir -p build/gpu && cp -r pyfamilywise/src/pyfamilywise build/gpu
 	$(CXX) -O2 -std=gnu++17 -shared -fPIC -fopenmp -Wno-psabi -DMODULE_INIT=PyInit__default \
 		-I"$$($(BARE) -c "import sysconfig; print(sysconfig.get_path('include'))")" \
-		pyfamilywise/csrc/*.cpp -o build/gpu/pyfamilywise/_cpu/_default.so
+		$(filter %.cpp,$(NATIVE)) -o build/gpu/pyfamilywise/_backends/cpu/_default.so
 	$(BARE) -m pytest -q -k "(triton or portable) and not kernels_compile" \
 		--ignore pyfamilywise/tests/test_theorems.py pyfamilywise/tests
 	$(BARE) -m benchmarks gpu

@@ -6,7 +6,7 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
 if(NOT APPLE) # There torch bundles its own OpenMP runtime, and loading a second one aborts.
   find_package(OpenMP REQUIRED)
 endif()
-file(GLOB SOURCES CONFIGURE_DEPENDS csrc/*.cpp)
+file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS csrc/*.cpp)
 
 # One module per instruction set. In a single module the linker could keep the AVX-512 copy of an
 # inline function and call it on a processor that lacks AVX-512.
@@ -20,7 +20,7 @@ function(add_kernels name)
     target_compile_options(${name} PRIVATE -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all)
     target_link_options(${name} PRIVATE -fsanitize=address,undefined)
   endif()
-  install(TARGETS ${name} DESTINATION pyfamilywise/_cpu)
+  install(TARGETS ${name} DESTINATION pyfamilywise/_backends/cpu)
 endfunction()
 
 add_kernels(_default)

@@ -1,5 +1,5 @@
 // The Python bindings. They take raw addresses and do not link against torch, so one build serves
-// every torch version. _cpu/operands.py builds the tuples that are parsed here.
+// every torch version. operands.py builds the tuples that are parsed here.
 #include <Python.h>
 
 #include "kernels.h"

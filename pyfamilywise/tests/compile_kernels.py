@@ -26,8 +26,8 @@ def main(architecture):
     from triton.compiler import ASTSource
     from triton.runtime.jit import mangle_type
 
-    from pyfamilywise import _triton
-    from pyfamilywise._triton.tiles import UNSPECIALISED
+    from pyfamilywise._backends import triton as _triton
+    from pyfamilywise._backends.triton.tiles import UNSPECIALISED
 
     def compile_launch(kernel, _programs, *arguments, **constants):
         given = dict(zip(kernel.arg_names, arguments, strict=False))

@@ -8,7 +8,8 @@ import sys
 import pytest
 import torch
 
-from pyfamilywise import _backends, _cpu, _portable
+from pyfamilywise import _backends
+from pyfamilywise._backends import cpu, portable
 
 GPU = torch.cuda.is_available()
 if not GPU:
@@ -20,10 +21,10 @@ BUILDS = [*FASTER.get(torch.backends.cpu.get_cpu_capability(), []), "default"]
 
 
 def use_build(build, monkeypatch):
-    kernels, current = importlib.import_module(f"pyfamilywise._cpu._{build}"), _cpu.kernels
+    kernels, current = importlib.import_module(f"{cpu.__name__}._{build}"), cpu.kernels
     for name, module in list(sys.modules.items()):
         if name.startswith("pyfamilywise.") and getattr(module, "kernels", None) is current:
-            monkeypatch.setattr(module, "kernels", kernels)
+            monkeypatch.setattr(module, "kernels", lambda: kernels)
 
 
 @pytest.fixture(params=BUILDS)
@@ -39,10 +40,10 @@ def path(request, monkeypatch):
     if name in BUILDS:
         use_build(name, monkeypatch)
     else:
-        backend = _portable
+        backend = portable
         if name == "triton":
             pytest.importorskip("triton")
-            backend = importlib.import_module("pyfamilywise._triton")
+            backend = importlib.import_module("pyfamilywise._backends.triton")
         monkeypatch.setattr(_backends, "select", lambda logits: backend)
         device = "cuda" if GPU else "cpu"
     torch.set_default_device(None if device == "cpu" else device)

@@ -4,12 +4,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import Function, forward_ad
+from torch.autograd import Function
 
-from . import _backends, _formulas, _ops
+from . import _backends, _formulas, _ops, _private
 from ._spec import Method, Spec
 
-_PLAIN = (Tensor, torch.nn.Parameter, type(None))
 Gradients = tuple[Tensor | None, ...]
 
 
@@ -19,10 +18,7 @@ def loss(
     if method is None:
         if torch.compiler.is_compiling():
             return _traced(_Traced, spec, logits, target, weight)
-        # Other tensors may have no memory of their own for a kernel to read.
-        plain = type(logits) in _PLAIN and type(target) in _PLAIN and type(weight) in _PLAIN
-        transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-        if not plain or transformed or logits.is_meta or logits.is_neg() or target.is_neg():
+        if _private.is_traced(logits, target, weight):
             return _traced(_Transformed, spec, logits, target, weight)
         method = _backends.select(logits)
     return _eager(logits, target, weight, spec, method)
@@ -51,7 +47,7 @@ class _Eager(Function):
         logits, target, weight = ctx.saved_tensors
         # A kernel's output cannot be differentiated again, and an upstream gradient has
         # no storage under `is_grads_batched`.
-        if torch.is_grad_enabled() or not torch._C._has_storage(upstream):
+        if torch.is_grad_enabled() or not _private.has_storage(upstream):
             by_logits = _formulas.gradient(spec, logits, target, weight, state, upstream / divisor)
         else:
             by_logits = method.backward(

@@ -7,6 +7,7 @@ from typing import NoReturn
 import torch
 from torch import Tensor
 
+from . import _private
 from ._spec import REDUCTIONS, Spec
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
@@ -119,7 +120,7 @@ def reject_row(target: Tensor, classes: int, row: int) -> NoReturn:
 def require_valid(valid: Tensor, target: Tensor, classes: int) -> None:
     """Report the rows that are not `valid`. On CUDA this does not wait for the device."""
     if valid.is_cuda:
-        torch._assert_async(valid.all(), "pyfamilywise: a target is out of range")
+        _private.assert_on_device(valid.all(), "pyfamilywise: a target is out of range")
     elif not valid.all():
         reject_row(target, classes, int(valid.reshape(-1).byte().argmin()))
 

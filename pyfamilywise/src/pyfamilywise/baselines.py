@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from . import _checks, _cpu, _losses
-from ._cpu.operands import kernels, problem
+from . import _checks, _losses
+from ._backends import cpu
+from ._backends.cpu.operands import kernels, problem
 from ._spec import COUNT, CUT, FAMILYWISE, FIELDS, PEAK, TAU, Forward, Spec
 from ._support import estimate_support_size
 
@@ -31,12 +32,12 @@ def naive(input: Tensor, target: Tensor) -> Tensor:
 
 def partition(input: Tensor, target: Tensor) -> Tensor:
     """Theorem 4: a binary search over kappa that partitions in linear time. Runs on the CPU."""
-    return _on_cpu(kernels.partition, input, target)
+    return _on_cpu(kernels().partition, input, target)
 
 
 def heaps(input: Tensor, target: Tensor) -> Tensor:
     """Sections 4.1 and 4.2: a heap of truncated heaps, and a single-pass backward, on the CPU."""
-    return _on_cpu(kernels.heaps, input, target)
+    return _on_cpu(kernels().heaps, input, target)
 
 
 def topk(input: Tensor, target: Tensor) -> Tensor:
@@ -90,12 +91,12 @@ def _run(
 def _on_cpu(kernel: Callable[..., None], input: Tensor, target: Tensor) -> Tensor:
     def search(spec: Spec, logits: Tensor) -> tuple[Tensor, Tensor]:
         state = logits.new_empty((FIELDS, len(logits)), dtype=spec.dtype)
-        operands, _alive = problem(spec, logits, None, None, state, _cpu.NO_SUPPORT)
+        operands, _alive = problem(spec, logits, None, None, state, cpu.NO_SUPPORT)
         kernel(operands)
-        return state, _cpu.NO_SUPPORT
+        return state, cpu.NO_SUPPORT
 
     _check(input, target)
-    return _run(search, _cpu.backward, input.cpu(), target.cpu()).to(input.device)
+    return _run(search, cpu.backward, input.cpu(), target.cpu()).to(input.device)
 
 
 def _h(descending: Tensor) -> Tensor:

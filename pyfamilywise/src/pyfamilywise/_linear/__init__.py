@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .. import _checks, _formulas, _losses
+from .. import _checks, _formulas, _losses, _private
 from .._spec import FAMILYWISE, Spec, compute_dtype
 from .autograd import RowLosses
 
@@ -68,7 +68,7 @@ def linear_familywise_loss(
         half = torch.get_autocast_dtype("cuda")
         features, linear_weight = features.to(half), linear_weight.to(half)
 
-    if not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active():
+    if not torch.compiler.is_compiling() and _private.is_transformed():
         raise RuntimeError(
             "under torch.func, use familywise_loss(F.linear(...)), which is not fused"
         )

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _ops
+from .. import _ops, _private
 from .._spec import Spec
 from . import backward, forward
 
@@ -88,7 +88,7 @@ class RowLosses(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         eager = not torch.compiler.is_compiling()
-        if eager and (torch.is_grad_enabled() or not torch._C._has_storage(upstream)):
+        if eager and (torch.is_grad_enabled() or not _private.has_storage(upstream)):
             raise RuntimeError(
                 "linear_familywise_loss has no second derivative and no batched gradients: "
                 "for create_graph=True or vectorize=True, "

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .._cpu import memory
+from .._backends.cpu import memory
 from .._spec import COUNT, SHARE, Spec
 from . import dense
 from .forward import kept_rows, shares

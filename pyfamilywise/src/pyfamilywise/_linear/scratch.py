@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor
 
-from .._cpu import memory
+from .._backends.cpu import memory
 
 
 class Scratch:

@@ -20,7 +20,7 @@ class whose estimate is 2e below that threshold is outside the support. The rest
 import torch
 from torch import Tensor
 
-from .._cpu.operands import kernels, view
+from .._backends.cpu.operands import kernels, view
 from .layer import Layer
 from .scratch import Scratch
 
@@ -46,7 +46,7 @@ def _round(
     rounded = scratch.empty(torch.bfloat16, *matrix.shape)
     measures = centre.new_empty((3, len(matrix)))
     addresses = (tensor.data_ptr() for tensor in (centre, probe, rounded, measures))
-    kernels.round_centred(view(matrix), *addresses, torch.get_num_threads())
+    kernels().round_centred(view(matrix), *addresses, torch.get_num_threads())
     return rounded, measures
 
 

@@ -9,8 +9,8 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from .. import _backends, _cpu
-from .._cpu.operands import kernels, view
+from .. import _backends
+from .._backends.cpu.operands import kernels, view
 from . import screening
 from .layer import Layer
 
@@ -19,7 +19,7 @@ Shortlist = tuple[Tensor, Tensor, Tensor]
 
 def shortlist(layer: Layer, input: Tensor) -> Shortlist:
     backend = _backends.select(input)
-    if backend is _cpu:
+    if backend is _backends.cpu:
         return _by_sifting(layer, input)
     return _by_merging(layer, input, cast(_backends.ListingBackend, backend))
 
@@ -72,12 +72,12 @@ def _by_sifting(layer: Layer, input: Tensor) -> Shortlist:
         else:
             products, inexact = layer.products(input, tile), (0, 0.0)
             bias = values.new_empty(0) if layer.bias is None else layer.bias[tile]
-        kernels.sift(lists, view(products), tile.start, bias.data_ptr(), *inexact)
+        kernels().sift(lists, view(products), tile.start, bias.data_ptr(), *inexact)
         if sizes.max() < 0:
             break
 
     if screen:
-        kernels.rescore(lists, view(input), view(layer.weight))
+        kernels().rescore(lists, view(input), view(layer.weight))
     used = max(1, int(sizes.max()))
     values, classes = values[:, :used], classes[:, :used]
     if screen and layer.bias is not None:

@@ -7,8 +7,8 @@ from typing import Protocol, cast
 
 from torch import Tensor
 
-from . import _cpu, _portable
-from ._spec import FAMILYWISE, Method, Spec, compute_dtype
+from .._spec import FAMILYWISE, Method, Spec, compute_dtype
+from . import cpu, portable
 
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 
@@ -33,8 +33,8 @@ class ListingBackend(Backend, Protocol):
 
 def select(logits: Tensor) -> Backend:
     if logits.is_cpu:
-        return _cpu
-    return _cuda_backend() if logits.is_cuda else _portable
+        return cpu
+    return _cuda_backend() if logits.is_cuda else portable
 
 
 def threshold_state(logits: Tensor) -> Tensor:
@@ -46,5 +46,5 @@ def threshold_state(logits: Tensor) -> Tensor:
 @functools.cache
 def _cuda_backend() -> Backend:
     if not HAS_TRITON:
-        return _portable
-    return cast(Backend, importlib.import_module("._triton", __package__))
+        return portable
+    return cast(Backend, importlib.import_module(".triton", __package__))

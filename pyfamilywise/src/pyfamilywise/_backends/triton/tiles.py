@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .. import _spec
+from ... import _spec
 
 FAMILYWISE = tl.constexpr(_spec.FAMILYWISE)
 SPARSEMAX = tl.constexpr(_spec.SPARSEMAX)

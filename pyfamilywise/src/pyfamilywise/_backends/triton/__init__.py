@@ -8,8 +8,18 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .. import _checks, _formulas, _portable
-from .._spec import FAMILYWISE, FIELDS, LOGISTIC, Forward, Spec, compute_dtype, is_spread, row_shape
+from ... import _checks, _formulas
+from ..._spec import (
+    FAMILYWISE,
+    FIELDS,
+    LOGISTIC,
+    Forward,
+    Spec,
+    compute_dtype,
+    is_spread,
+    row_shape,
+)
+from .. import portable
 from . import gradient, threshold
 
 _GROUP = 128  # Classes.
@@ -17,7 +27,7 @@ _TILE = 32  # Groups that one program streams.
 _HOT_TILE = 8  # Groups that one step of the solver reads.
 _SPAN = 1024  # Groups whose maxima the solver holds at once.
 
-sparsemax_backward = _portable.sparsemax_backward
+sparsemax_backward = portable.sparsemax_backward
 
 
 def _groups(classes: int) -> int:
@@ -98,7 +108,7 @@ def _solve(
 
 def forward(spec: Spec, logits: Tensor, target: Tensor | None, weight: Tensor | None) -> Forward:
     if spec.kind >= LOGISTIC:  # These have no threshold.
-        loss, state, _, divisor = _portable.forward(spec, logits, target, weight)
+        loss, state, _, divisor = portable.forward(spec, logits, target, weight)
         return loss, state, empty_support(logits), divisor
     losses, state, maxima, valid = _solve(spec, logits, target, weight, None)
     if target is not None:
@@ -118,7 +128,7 @@ def backward(
     divisor: Tensor | float,
 ) -> Tensor:
     if spec.kind >= LOGISTIC:
-        return _portable.backward(spec, logits, target, weight, state, support, upstream, divisor)
+        return portable.backward(spec, logits, target, weight, state, support, upstream, divisor)
     out, rows = torch.empty_like(logits), state[0].numel()
     arguments, constants = _operands(spec, logits, target, weight, support)
     _launch(

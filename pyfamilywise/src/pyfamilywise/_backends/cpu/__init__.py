@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from .. import _checks
-from .._spec import (
+from ... import _checks
+from ..._spec import (
     COUNT,
     FAMILYWISE,
     FIELDS,
@@ -46,7 +46,7 @@ def forward(spec: Spec, logits: Tensor, target: Tensor | None, weight: Tensor | 
     if spec.kind != FAMILYWISE and target is not None and target.is_floating_point():
         tolerance = _checks.sum_tolerance(spec, target)
     operands, _alive = problem(spec, logits, target, weight, state, support)
-    divisor, invalid_row = kernels.forward(operands, loss.data_ptr(), reduction, tolerance)
+    divisor, invalid_row = kernels().forward(operands, loss.data_ptr(), reduction, tolerance)
     if invalid_row >= 0 and target is not None:
         _checks.reject_row(target, logits.shape[1], invalid_row)
     return loss, state, support, divisor
@@ -77,7 +77,7 @@ def backward(
     upstream = upstream.contiguous()
     operands, _alive = problem(spec, logits, target, weight, state, support)
     step = upstream.ndim > 0
-    kernels.backward(operands, upstream.data_ptr(), step, float(divisor), view(gradient), zeroed)
+    kernels().backward(operands, upstream.data_ptr(), step, float(divisor), view(gradient), zeroed)
     return gradient
 
 
@@ -85,5 +85,5 @@ def sparsemax_backward(logits: Tensor, state: Tensor, support: Tensor, upstream:
     spec = Spec(SPARSEMAX, state.dtype)
     gradient, zeroed = _gradient_memory(spec, logits, None, state)
     operands, _alive = problem(spec, logits, None, None, state, support)
-    kernels.sparsemax_backward(operands, view(upstream), view(gradient), zeroed)
+    kernels().sparsemax_backward(operands, view(upstream), view(gradient), zeroed)
     return gradient

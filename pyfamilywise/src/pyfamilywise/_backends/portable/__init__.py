@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from . import _checks, _fitzpatrick, _formulas
-from ._spec import (
+from ... import _checks, _fitzpatrick, _formulas
+from ..._spec import (
     FAMILYWISE,
     FITZPATRICK_LOGISTIC,
     FITZPATRICK_SPARSEMAX,

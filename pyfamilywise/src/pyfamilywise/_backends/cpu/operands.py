@@ -3,19 +3,24 @@
 The kernels get bare addresses, so the caller keeps each tensor alive until the kernel returns.
 """
 
+import functools
 import importlib
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._spec import Spec
+from ..._spec import Spec
 
-# torch's own choice, which the environment variable ATEN_CPU_CAPABILITY can lower.
-_BUILD = {"AVX512": "_avx512", "AVX2": "_avx2"}.get(torch.backends.cpu.get_cpu_capability())
-kernels: Any = importlib.import_module(f".{_BUILD or '_default'}", __package__)
-
+_BUILDS = {"AVX512": "_avx512", "AVX2": "_avx2"}
 _DTYPES = {torch.float64: 0, torch.float32: 1, torch.bfloat16: 2, torch.float16: 3}
+
+
+@functools.cache
+def kernels() -> Any:
+    """The compiled module. It follows torch's choice, which ATEN_CPU_CAPABILITY can lower."""
+    build = _BUILDS.get(torch.backends.cpu.get_cpu_capability(), "_default")
+    return importlib.import_module(f".{build}", __package__)
 
 
 def view(tensor: Tensor) -> tuple[Any, ...]:
