@@ -1,5 +1,6 @@
 """A small, crash-safe experiment logger that writes plain files."""
 
+from ._compare import compare
 from ._format import FormatError
 from ._provenance import hardware
 from ._records import Record, find, records
@@ -10,6 +11,7 @@ __all__ = [
     "FormatError",
     "Record",
     "Run",
+    "compare",
     "find",
     "hardware",
     "init",

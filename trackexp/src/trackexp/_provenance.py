@@ -15,7 +15,6 @@ from typing import Any
 def describe() -> dict[str, Any]:
     torch = sys.modules.get("torch")
     return {
-        "command": sys.orig_argv,
         "git": _git(),
         "python": platform.python_version(),
         "packages": _packages(),

@@ -5,14 +5,16 @@ import json
 import operator
 import os
 import secrets
+import sys
 import threading
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
 from . import _format, _liveness, _provenance, _records
+from ._secrets import Masker
 from ._timers import Timers
 
 _RESERVED = frozenset({"step", "run_id", _format.ATTEMPT})
@@ -24,11 +26,12 @@ def init(
     config: Mapping[str, Any] | None = None,
     root: _records.Root = "runs",
     resume: bool = False,
+    command: Sequence[str] | None = None,
 ) -> "Run":
     """Start a run in a new folder under `root`. Use it in a `with` block, or call `finish`.
 
     With `resume=True` it continues the newest killed or failed run that has this name and config,
-    if there is one.
+    if there is one. `command` is recorded in place of this process's command line.
 
     Example:
         >>> import tempfile, trackexp
@@ -39,12 +42,13 @@ def init(
         [[10.0, 0.3]]
     """
     config = {} if config is None else config
+    command = Masker().command(sys.orig_argv if command is None else command)
     root = Path(root).absolute()
     for record in reversed(_records.find(name, config, root) if resume else []):
         if record.status != "finished" and (lock := _liveness.acquire(record.path)) is not None:
             meta = _format.read_meta(record.path)
             if meta["status"] != "finished":
-                return Run(record.path, meta, lock)
+                return Run(record.path, meta, lock, command)
             _liveness.release(lock)
 
     prefix = _format.folder_prefix(name, config)
@@ -61,7 +65,7 @@ def init(
     }
     lock = _liveness.acquire(folder)
     assert lock is not None
-    return Run(folder, meta, lock)
+    return Run(folder, meta, lock, command)
 
 
 def _now() -> str:
@@ -88,7 +92,7 @@ class Run:
         timers: Each timer's seconds. Set them to turn the clocks back to a checkpoint.
     """
 
-    def __init__(self, path: Path, meta: dict[str, Any], lock: int) -> None:
+    def __init__(self, path: Path, meta: dict[str, Any], lock: int, command: Sequence[str]) -> None:
         self.path, self.resumed = path, bool(meta["attempts"])
         self.timers: dict[str, float] = dict(meta["timers"])
         self._meta, self._attempt, self._next_step = meta, len(meta["attempts"]), 0
@@ -99,7 +103,9 @@ class Run:
             self._file = resources.enter_context((path / _format.METRICS).open("ab", buffering=0))
             if self.resumed:
                 self._recover()
-            meta["attempts"].append({"started": _now(), **_provenance.describe()})
+            meta["attempts"].append(
+                {"started": _now(), "command": command, **_provenance.describe()}
+            )
             self._save(status="running", ended=None, error=None)
             self._resources = resources.pop_all()
 

@@ -1,36 +1,34 @@
 """Stored runs as pandas tables."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ._records import Record, Root, records
+from ._settings import OWN, settings_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_OWN_COLUMNS = ["run_id", "name", "status"]
 
+def frame(rows: list[dict[str, Any]], columns_if_empty: Sequence[str] = ()) -> "pd.DataFrame":
+    """A table in which no integer is rounded, as pandas would beside a gap or a float."""
+    import pandas as pd
 
-def _flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        if isinstance(value, dict) and value:
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield f"config.{key}" if prefix + key in _OWN_COLUMNS else prefix + key, value
+    table = pd.DataFrame(rows, columns=None if rows else list(columns_if_empty))
+    for name, column in table.select_dtypes("float").items():
+        large = column.index[column.abs() >= 2**53]
+        if any(isinstance(rows[index][name], int) for index in large):
+            table[name] = pd.Series([row.get(name, float("nan")) for row in rows], dtype=object)
+    return table
 
 
 def read_runs(root: Root = "runs") -> "pd.DataFrame":
     """A row per run, oldest first: `run_id`, `name`, `status`, and the config's keys.
 
-    Nested keys are joined with dots. A key named like one of the first three gets `config.` first.
+    Nested keys are joined with dots. A key named like one of the first three gets `config.` first,
+    and a key with a dot of its own is put in quotes if a nested one has its name.
     """
-    import pandas as pd
-
-    rows = [
-        {"run_id": run.run_id, "name": run.name, "status": run.status, **dict(_flat(run.config))}
-        for run in records(root)
-    ]
-    return pd.DataFrame(rows, columns=None if rows else _OWN_COLUMNS)
+    return frame(settings_of(records(root)), OWN)
 
 
 def read_metrics(root: Root = "runs") -> "pd.DataFrame":
@@ -39,13 +37,11 @@ def read_metrics(root: Root = "runs") -> "pd.DataFrame":
 
 
 def metrics_of(runs: Iterable[Record]) -> "pd.DataFrame":
-    import pandas as pd
-
     rows, run_ids = [], []
     for run in runs:
         rows += (own := run.rows())
         run_ids += [run.run_id] * len(own)
-    table = pd.DataFrame(rows, columns=None if rows else ["step"])
+    table = frame(rows, ["step"])
     table.insert(0, "step", table.pop("step"))
     table.insert(0, "run_id", run_ids)
     return table
