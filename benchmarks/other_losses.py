@@ -10,7 +10,8 @@ from torch.nn.functional import cross_entropy
 
 import pyfamilywise as fw
 from experiments.base.stopwatch import loss_and_backward
-from pyfamilywise import _losses, _portable, _spec
+from pyfamilywise._backends import portable
+from pyfamilywise._losses.compute import compute
 
 from . import inputs
 from .measure import Result, median_ms
@@ -78,13 +79,11 @@ def sparsemax_and_fitzpatrick() -> Iterator[Result]:
 
 
 def pure_pytorch() -> Iterator[Result]:
-    def portable(logits: Tensor, labels: Tensor) -> Tensor:
-        return _losses.compute(_spec.FAMILYWISE, logits, labels, method=_portable)
+    def ours(logits: Tensor, labels: Tensor) -> Tensor:
+        return compute("familywise", logits, labels, method=portable, reduction="mean")
 
     for shape in ((256, 1000), (128, 10_000), (256, 50_257), (32, 1_000_000)):
         for std in (0.001, 1):
             z = torch.randn(shape) * std
             peer = "baselines.topk", fw.baselines.topk
-            yield _race(
-                "pure-PyTorch path", portable, *peer, f"std {std}", 1, z, inputs.labels_for(z)
-            )
+            yield _race("pure-PyTorch path", ours, *peer, f"std {std}", 1, z, inputs.labels_for(z))

@@ -91,7 +91,8 @@ class TileForward {
   INLINE Vec<T> rough_bound(const Vec<T>* z, Vec<T> peak) const {
     const int64_t classes = p_.classes;
     const T safety = 1 + (classes + 8) * std::numeric_limits<T>::epsilon();
-    Vec<T> bound = splat<T>(-1), before = splat(kInf<T>);
+    const T mass = mass_for_bounds<T>(p_.mass);
+    Vec<T> bound = splat(-mass), before = splat(kInf<T>);
     for (;;) {
       Vec<T> sums[2] = {}, counts[2] = {};
       auto add = [&](int chain, Vec<T> x) INLINE_LAMBDA {
@@ -101,7 +102,7 @@ class TileForward {
       for (int64_t k = 1; k < classes; k += 2) add(0, z[k - 1] - peak), add(1, z[k] - peak);
       if (classes % 2) add(0, z[classes - 1] - peak);
       const Vec<T> count = counts[0] + counts[1];
-      bound = vmax((sums[0] + sums[1] - 1) / count * safety, bound);
+      bound = vmax((sums[0] + sums[1] - mass) / count * safety, bound);
       if (!above(before, count)) return bound;
       before = count;
     }
@@ -139,7 +140,7 @@ class TileForward {
           store(least, lowest);
       unsettled = 0;
       for (int i = 0; i < L; ++i) {
-        tau[i] = (sum[i] - 1) / count[i];
+        tau[i] = (sum[i] - p_.mass) / count[i];
         unsettled |= cut_at(peak[i], tau[i]) >= least[i];
       }
     }
@@ -160,7 +161,7 @@ class TileForward {
       if (p_.out_of_range(first + i)) return totals.reject(first + i);
       const int64_t label = p_.labels[first + i];
       const double weight = p_.class_weight<T>(label), own = (1 - p_.smoothing) * weight;
-      const double value = (own + smoothed_) * (1 + tau[i]) + gap[i] +
+      const double value = (own + smoothed_) * (p_.mass + tau[i]) + gap[i] +
                            (own != 0 ? own * (double(peak[i]) - z[label][i]) : 0);
       share[i] = own + smoothed_, loss[i] = value, total += value, divisor += weight;
     }
@@ -238,7 +239,7 @@ void tile_backward(const Problem p, const Upstream upstream, const Tensor& gradi
 bool suits_across_rows(const Problem& p) {
   const bool layout = p.classes <= 32 || packed(p.logits, p.classes) ||
                       (p.logits.inner_stride == 1 && p.classes <= 1 << 17);
-  return p.kind == Kind::kFamilywise && p.labels && p.logits.inner >= 8 && layout;
+  return p.uniform && p.labels && p.logits.inner >= 8 && layout;
 }
 
 Totals forward_across_rows(const Problem& problem, void* losses) {

@@ -9,7 +9,7 @@ template <class T>
 class RowBackward {
  public:
   RowBackward(const Problem& problem, const Tensor& gradient, bool zeroed)
-      : p_(problem), gradient_(gradient), zeroed_(zeroed) {}
+      : p_(problem), gradient_(gradient), zeroed_(zeroed), per_mass_(1 / problem.mass) {}
 
   void loss(int64_t row, double scale, int64_t begin, int64_t end) {
     if (p_.ignored(row)) return fill(row, 0, begin, end);
@@ -21,9 +21,8 @@ class RowBackward {
 
     if (!p_.spread_target() && listed(row)) {
       fill(row, 0, begin, end);
-      const bool constant = p_.kind == Kind::kFamilywise;
       for_listed(row, begin, end, [&](int64_t k) {
-        out_.set(k, constant ? level_ : sparse_prediction<T>(logits_.get(k), 0));
+        out_.set(k, p_.uniform ? level_ : sparse_prediction<T>(logits_.get(k), 0));
       });
     } else {
       for_blocks(begin, end, [&](int64_t first, int n) { dense_block(row, first, n); });
@@ -31,7 +30,7 @@ class RowBackward {
     if (has_label) out_.set(label, at_label(label));
   }
 
-  // Sparsemax's Jacobian centres the upstream gradient on the support.
+  // Sparsemax's Jacobian centres the upstream gradient on the support, and divides by the mass.
   void sparsemax(int64_t row, const Line& upstream) {
     if (!enter(row)) return fill(row, kNaN<T>, 0, p_.classes);
     double sum = 0;
@@ -40,7 +39,7 @@ class RowBackward {
       for_listed(row, 0, p_.classes, [&](int64_t k) { sum += upstream.get(k); });
       const double mean = sum / p_.at<T>(kCount, row);
       return for_listed(row, 0, p_.classes,
-                        [&](int64_t k) { out_.set(k, T(upstream.get(k) - mean)); });
+                        [&](int64_t k) { out_.set(k, T((upstream.get(k) - mean) / p_.mass)); });
     }
     alignas(64) T scratch[3][kBlock];
     auto on_support = [&](int64_t first, int n, T mean, auto body) INLINE_LAMBDA {
@@ -57,7 +56,7 @@ class RowBackward {
     for_blocks(0, p_.classes, [&](int64_t first, int n) {
       T* out = out_.place(first, scratch[2]);
       on_support(first, n, sum / p_.at<T>(kCount, row),
-                 [&](int i, int m, Vec<T> g) INLINE_LAMBDA { store(out + i, g, m); });
+                 [&](int i, int m, Vec<T> g) INLINE_LAMBDA { store(out + i, g * per_mass_, m); });
       out_.write(first, n, out);
     });
   }
@@ -66,6 +65,7 @@ class RowBackward {
   const Problem& p_;
   const Tensor& gradient_;
   const bool zeroed_;
+  const T per_mass_;
   Line logits_, out_;
   T peak_, tau_, cut_, scale_, level_;
   Positives positives_;
@@ -94,18 +94,17 @@ class RowBackward {
   // The scaled prediction of the sparsemax losses, for a number or a vector.
   template <class X>
   INLINE X sparse_prediction(X z, X y) const {
-    if (p_.kind == Kind::kSparsemax) return z > cut_ ? scale_ * vmax(z - peak_ - tau_, X{}) : X{};
-    return scale_ / 2 * vmax(z - peak_ + y - tau_, X{});
+    if (p_.target_aware) return scale_ * (vmax(z - peak_ + y - tau_, X{}) * per_mass_);
+    return z > cut_ ? scale_ * (vmax(z - peak_ - tau_, X{}) * per_mass_) : X{};
   }
 
   T at_label(int64_t label) {
     const T z = logits_.get(label);
-    if (p_.kind == Kind::kFamilywise)
+    if (p_.uniform)
       return (z > cut_ ? level_ : 0) - T(scale_ * (p_.class_weight<T>(label) *
                                                    (1 - p_.smoothing + p_.smoothing / p_.classes)));
-    if (!p_.logistic()) return sparse_prediction<T>(z, 1) - scale_;
-    if (p_.kind == Kind::kLogistic || z == -kInf<T>)
-      return scale_ * std::expm1(double(z) - peak_ - tau_);
+    if (!p_.exponential) return sparse_prediction<T>(z, 1) - scale_;
+    if (!p_.target_aware || z == -kInf<T>) return scale_ * std::expm1(double(z) - peak_ - tau_);
     positives_.clear(), positives_.add(z, 1), positives_.start(peak_, tau_);
     return scale_ * (positives_.maximiser(0) - 1);
   }
@@ -123,14 +122,14 @@ class RowBackward {
         store(out + i, prediction(load(z + i, m, peak), s) - scale * s, m);
       });
     };
-    if (p_.kind == Kind::kFamilywise)
+    if (p_.uniform)
       write([&](Vec<T> x, Vec<T>) INLINE_LAMBDA { return x > cut ? splat(level) : Vec<T>{}; });
-    else if (!p_.logistic())
+    else if (!p_.exponential)
       write([&](Vec<T> x, Vec<T> s) INLINE_LAMBDA { return sparse_prediction(x, s); });
     else
       write([&](Vec<T> x, Vec<T>) INLINE_LAMBDA { return scale * vexp(x - peak - tau); });
 
-    if (y && p_.kind == Kind::kFitzpatrickLogistic) {
+    if (y && p_.exponential && p_.target_aware) {
       int places[kBlock];
       positives_.clear();
       Positives::find(z, y, n,

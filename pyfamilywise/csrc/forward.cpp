@@ -38,16 +38,16 @@ class Scan {
   Tally tally;
 
   Scan(const Problem& problem, int64_t begin, int64_t end)
-      : search(problem.logistic() ? 0 : end - begin), p_(problem), begin_(begin), end_(end) {}
+      : search(problem.exponential ? 0 : end - begin), p_(problem), begin_(begin), end_(end) {}
 
-  INLINE void run(int64_t row, T mass) {
+  INLINE void run(int64_t row) {
     alignas(64) T scratch[kBlock];
     logits_ = p_.logits.row(row);
-    search.reset(mass, end_ - begin_), sums = {}, positives.clear();
+    search.reset(p_.mass, end_ - begin_), sums = {}, positives.clear();
     for_blocks(begin_, end_, [&](int64_t first, int n) INLINE_LAMBDA {
       const T* z = logits_.read(first, n, scratch);
-      if (!p_.logistic()) search.feed(z, n, first);
-      if (p_.logistic() || p_.spread_target()) add_sums(row, z, first, n);
+      if (!p_.exponential) search.feed(z, n, first);
+      if (p_.exponential || p_.spread_target()) add_sums(row, z, first, n);
     });
     search.settle();
   }
@@ -75,11 +75,9 @@ class Scan {
     const T peak = std::isfinite(sums.peak) ? sums.peak : 0;
     const T* y = p_.proportions ? p_.proportions.row(row).read(first, n, scratch) : nullptr;
     if (p_.spread_target()) add_shares(z, p_.shares(y, first, n, scratch), n, peak);
-    const bool fitzpatrick =
-        p_.kind == Kind::kFitzpatrickSparsemax || p_.kind == Kind::kFitzpatrickLogistic;
-    if (y && fitzpatrick) Positives::find(z, y, n, [&](int i) { positives.add(z[i], y[i]); });
-    if (!p_.logistic()) return;
-    if (y) return add_exponentials(z, fitzpatrick ? y : nullptr, n, peak);
+    if (y && p_.target_aware) Positives::find(z, y, n, [&](int i) { positives.add(z[i], y[i]); });
+    if (!p_.exponential) return;
+    if (y) return add_exponentials(z, p_.target_aware ? y : nullptr, n, peak);
     const int label = std::clamp<int64_t>(p_.labels[row] - first, -1, n);
     if (label > 0) add_exponentials(z, nullptr, label, peak);
     if (label + 1 < n) add_exponentials(z + label + 1, nullptr, n - label - 1, peak);
@@ -87,7 +85,7 @@ class Scan {
 
   void add_shares(const T* z, const T* shares, int n, T peak) {
     Vec<T> share{}, gap{}, penalty{}, least{};
-    const bool entropy = p_.kind == Kind::kLogistic;
+    const bool entropy = p_.exponential && !p_.target_aware;
     for_vectors<T>(n, [&](int i, int m) INLINE_LAMBDA {
       const Vec<T> s = load(shares + i, m);
       share += s, least = vmin(least, s);
@@ -116,10 +114,7 @@ template <class T>
 class RowForward {
  public:
   RowForward(const Problem& problem, const Plan& plan, T* losses, double tolerance)
-      : p_(problem),
-        losses_(losses),
-        tolerance_(tolerance),
-        mass_(problem.kind == Kind::kFitzpatrickSparsemax ? 2 : 1) {
+      : p_(problem), losses_(losses), tolerance_(tolerance) {
     scans_.reserve(plan.segments);
     for (int64_t part = 0; part < plan.segments; ++part)
       scans_.emplace_back(problem, plan.first_class(part), plan.first_class(part + 1));
@@ -143,7 +138,6 @@ class RowForward {
   const Problem& p_;
   T* const losses_;
   const double tolerance_;
-  const T mass_;
   std::vector<Scan<T>> scans_;
 
   template <class Body>
@@ -156,7 +150,7 @@ class RowForward {
   }
 
   INLINE double row_loss(int64_t row, Totals& totals) {
-    each_scan([&](Scan<T>& scan) INLINE_LAMBDA { scan.run(row, mass_); });
+    each_scan([&](Scan<T>& scan) INLINE_LAMBDA { scan.run(row); });
     Sums& sums = scans_[0].sums;
     Positives& positives = scans_[0].positives;
     for (size_t part = 1; part < scans_.size(); ++part) {
@@ -165,7 +159,7 @@ class RowForward {
       for (int64_t i = 0; i < more.size(); ++i) positives.add(more.logit[i], more.share[i]);
     }
     for (const Scan<T>& scan : scans_) sums.raise(scan.search.peak);
-    if (p_.proportions && p_.kind != Kind::kFamilywise &&
+    if (p_.proportions && !p_.uniform &&
         (sums.negative || !(std::fabs(sums.share - 1) <= tolerance_)))
       totals.reject(row);
     if (!std::isfinite(sums.peak)) return kNaN<double>;
@@ -174,17 +168,17 @@ class RowForward {
       const double z = p_.logits.row(row).get(p_.labels[row]);
       const double share = (1 - p_.smoothing) * p_.class_weight<T>(p_.labels[row]);
       if (share != 0) sums.share += share, sums.gap += share * (sums.peak - z);
-      if (!p_.logistic()) sums.penalty = 1;
-      if (p_.kind >= Kind::kFitzpatrickSparsemax && z > -kInf<double>) positives.add(z, 1);
+      if (!p_.exponential) sums.penalty = 1;
+      if ((p_.target_aware || p_.exponential) && z > -kInf<double>) positives.add(z, 1);
     }
     p_.at<T>(kPeak, row) = sums.peak;
     p_.at<T>(kShare, row) = sums.share;
-    return p_.logistic() ? logistic_loss(row, sums, positives)
-                         : threshold_loss(row, sums, positives);
+    return p_.exponential ? logistic_loss(row, sums, positives)
+                          : threshold_loss(row, sums, positives);
   }
 
   double logistic_loss(int64_t row, const Sums& sums, Positives& positives) {
-    if (p_.kind == Kind::kFitzpatrickLogistic) {
+    if (p_.target_aware) {
       const auto [lambda, loss] = positives.solve(sums.peak, sums.rest);
       p_.at<T>(kTau, row) = lambda;
       return std::isinf(sums.gap) ? sums.gap : loss;
@@ -199,9 +193,9 @@ class RowForward {
   // the threshold of z, so the search runs on z, and the positives are moved up here.
   INLINE double threshold_loss(int64_t row, const Sums& sums, const Positives& positives) {
     const T peak = sums.peak;
-    T cut = cut_at(peak, -mass_);
+    T cut = cut_at(peak, -p_.mass);
     for (const Scan<T>& scan : scans_) cut = std::max(cut, scan.search.lower);
-    double tau = std::max<double>(double(cut) - peak, -mass_), above_cut;
+    double tau = std::max<double>(double(cut) - peak, -p_.mass), above_cut;
     Tally tally;
     for (double before = kInf<double>;; before = tally.count) {
       each_scan([&](Scan<T>& scan) INLINE_LAMBDA { scan.take_tally(peak, cut); });
@@ -213,7 +207,7 @@ class RowForward {
         if (positives.logit[i] > cut) tally.add(z, -1);
         if (moved > tau) tally.add(moved, 1);
       }
-      tau = (tally.sum - mass_) / tally.count;
+      tau = (tally.sum - p_.mass) / tally.count;
       if (tally.least > tau || !(tally.count < before)) break;
       cut = std::max(cut, cut_at(peak, tau));
     }
@@ -222,9 +216,10 @@ class RowForward {
     p_.at<T>(kCount, row) = tally.count;
     if (p_.capacity && above_cut <= p_.capacity) list_support(row, cut);
 
-    if (p_.kind == Kind::kFamilywise) return sums.share * (1 + tau) + sums.gap;
+    if (p_.uniform) return sums.share * (p_.mass + tau) + sums.gap;
     const double squares = tally.squares - 2 * tau * tally.sum + tally.count * tau * tau;
-    const double half = p_.kind == Kind::kSparsemax ? (sums.penalty + squares) / 2 : squares / 4;
+    const double half = p_.target_aware ? squares / (p_.mass * p_.mass)
+                                        : (p_.mass * sums.penalty + squares / p_.mass) / 2;
     return std::max(half + sums.gap + sums.share * tau, 0.0);
   }
 

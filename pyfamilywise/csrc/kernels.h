@@ -10,7 +10,7 @@ auto with_compute_type(bool wide, Body body) {
 }
 
 // forward.cpp. Fills the state, the support and, unless it is null, `losses`.
-// Proportions must be non-negative and sum to within `tolerance` of 1, except for familywise.
+// Proportions must be non-negative and sum to within `tolerance` of 1, unless the loss is uniform.
 Totals forward(const Problem& problem, void* losses, double tolerance);
 
 // backward.cpp. `zeroed` says that the gradient's memory already holds zeros.

@@ -1,8 +1,9 @@
 // The Python bindings. They take raw addresses and do not link against torch, so one build serves
-// every torch version. operands.py builds the tuples that are parsed here.
+// every torch version. _backends/cpu/operands.py builds the records that are read here.
 #include <Python.h>
 
 #include "kernels.h"
+#include "record.h"
 
 namespace {
 
@@ -29,18 +30,6 @@ int parse_tensor(PyObject* object, void* out) {
   return !PyErr_Occurred();
 }
 
-int parse_problem(PyObject* object, void* out) {
-  Problem& p = *static_cast<Problem*>(out);
-  int wide = 0;
-  const int parsed = PyArg_ParseTuple(
-      object, "iO&O&O&O&LdpO&O&Li", &p.kind, parse_tensor, &p.logits, parse_address, &p.labels,
-      parse_tensor, &p.proportions, parse_address, &p.weight, &p.ignore_index, &p.smoothing, &wide,
-      parse_address, &p.state, parse_address, &p.support, &p.capacity, &p.threads);
-  p.wide = wide, p.rows = p.logits.outer * p.logits.inner, p.classes = p.logits.classes;
-  p.capacity = std::max<int64_t>(p.capacity - 1, 0);  // A list starts with its length.
-  return parsed;
-}
-
 int parse_shortlist(PyObject* object, void* out) {
   Shortlist& s = *static_cast<Shortlist*>(out);
   int wide = 0;
@@ -65,55 +54,82 @@ PyObject* run(Kernel kernel) {
   return done ? Py_NewRef(Py_None) : PyErr_NoMemory();
 }
 
-// `reduction` is 0 for a loss per row, 1 for the mean and 2 for the sum.
-PyObject* py_forward(PyObject*, PyObject* args) {
-  Problem problem;
-  void* loss;
-  int reduction;
-  double tolerance;
-  if (!PyArg_ParseTuple(args, "O&O&id", parse_problem, &problem, parse_address, &loss, &reduction,
-                        &tolerance))
-    return nullptr;
-  double divisor = 1;
-  long long invalid_row = -1;
-  PyObject* none = run([&] {
-    const Totals totals = forward(problem, reduction ? nullptr : loss, tolerance);
-    divisor = reduction == 1 ? totals.weight : 1, invalid_row = totals.invalid_row;
-    if (reduction)
-      with_compute_type(problem.wide, [&](auto zero) {
-        *static_cast<decltype(zero)*>(loss) = totals.loss / divisor;
-      });
-  });
-  Py_XDECREF(none);
-  return none ? Py_BuildValue("dL", divisor, invalid_row) : nullptr;
+Problem read_problem(const Record& record) {
+  const Record spec = record["spec"], loss = spec["loss"];
+  Problem p;
+  p.exponential = loss["exponential"].flag();
+  p.uniform = loss["uniform"].flag();
+  p.target_aware = loss["target_aware"].flag();
+  p.mass = spec["mass"].real();
+  p.ignore_index = spec["ignore_index"].integer();
+  p.smoothing = spec["smoothing"].real();
+  p.logits = record["logits"].tensor();
+  p.rows = p.logits.outer * p.logits.inner, p.classes = p.logits.classes;
+  p.labels = record["labels"].address<int64_t>();
+  p.proportions = record["proportions"].tensor();
+  p.weight = record["weight"].address();
+  p.state = record["state"].address();
+  p.support = record["support"].address<uint32_t>();
+  p.capacity =
+      std::max<int64_t>(record["width"].integer() - 1, 0);  // A list starts with its length.
+  p.wide = record["wide"].flag();
+  p.threads = record["threads"].integer();
+  return p;
 }
 
-PyObject* py_backward(PyObject*, PyObject* args) {
-  Problem problem;
-  Upstream upstream;
-  Tensor gradient;
-  int zeroed;
-  if (!PyArg_ParseTuple(args, "O&O&LdO&p", parse_problem, &problem, parse_address, &upstream.values,
-                        &upstream.step, &upstream.divisor, parse_tensor, &gradient, &zeroed))
-    return nullptr;
-  return run([&] { backward(problem, upstream, gradient, zeroed); });
+// (problem, loss, reduced, mean, tolerance) -> (divisor, the first invalid row or -1)
+PyObject* py_forward(const Record& arguments) {
+  const Problem problem = read_problem(arguments.item(0));
+  void* const loss = arguments.item(1).address();
+  const bool reduced = arguments.item(2).flag(), mean = arguments.item(3).flag();
+  const double tolerance = arguments.item(4).real();
+  Totals totals;
+  {
+    const WithoutGil released;
+    totals = forward(problem, reduced ? nullptr : loss, tolerance);
+  }
+  const double divisor = mean ? totals.weight : 1;
+  if (reduced)
+    with_compute_type(problem.wide, [&](auto zero) {
+      *static_cast<decltype(zero)*>(loss) = totals.loss / divisor;
+    });
+  return Py_BuildValue("dL", divisor, static_cast<long long>(totals.invalid_row));
 }
 
-PyObject* py_sparsemax_backward(PyObject*, PyObject* args) {
-  Problem problem;
-  Tensor upstream, gradient;
-  int zeroed;
-  if (!PyArg_ParseTuple(args, "O&O&O&p", parse_problem, &problem, parse_tensor, &upstream,
-                        parse_tensor, &gradient, &zeroed))
-    return nullptr;
-  return run([&] { sparsemax_backward(problem, upstream, gradient, zeroed); });
+// (problem, upstream, step, divisor, gradient, zeroed)
+PyObject* py_backward(const Record& arguments) {
+  const Problem problem = read_problem(arguments.item(0));
+  const Upstream upstream{arguments.item(1).address(), arguments.item(2).integer(),
+                          arguments.item(3).real()};
+  const Tensor gradient = arguments.item(4).tensor();
+  const bool zeroed = arguments.item(5).flag();
+  {
+    const WithoutGil released;
+    backward(problem, upstream, gradient, zeroed);
+  }
+  return Py_NewRef(Py_None);
+}
+
+// (problem, upstream, gradient, zeroed)
+PyObject* py_sparsemax_backward(const Record& arguments) {
+  const Problem problem = read_problem(arguments.item(0));
+  const Tensor upstream = arguments.item(1).tensor(), gradient = arguments.item(2).tensor();
+  const bool zeroed = arguments.item(3).flag();
+  {
+    const WithoutGil released;
+    sparsemax_backward(problem, upstream, gradient, zeroed);
+  }
+  return Py_NewRef(Py_None);
 }
 
 template <void Search(const Problem&)>
-PyObject* py_search(PyObject*, PyObject* args) {
-  Problem problem;
-  if (!PyArg_ParseTuple(args, "O&", parse_problem, &problem)) return nullptr;
-  return run([&] { Search(problem); });
+PyObject* py_search(const Record& arguments) {
+  const Problem problem = read_problem(arguments.item(0));
+  {
+    const WithoutGil released;
+    Search(problem);
+  }
+  return Py_NewRef(Py_None);
 }
 
 PyObject* py_sift(PyObject*, PyObject* args) {
@@ -152,11 +168,11 @@ PyObject* py_round_centred(PyObject*, PyObject* args) {
 }
 
 PyMethodDef methods[] = {
-    {"forward", py_forward, METH_VARARGS, nullptr},
-    {"backward", py_backward, METH_VARARGS, nullptr},
-    {"sparsemax_backward", py_sparsemax_backward, METH_VARARGS, nullptr},
-    {"partition", py_search<partition_search>, METH_VARARGS, nullptr},
-    {"heaps", py_search<heaps_search>, METH_VARARGS, nullptr},
+    {"forward", method<py_forward>, METH_VARARGS, nullptr},
+    {"backward", method<py_backward>, METH_VARARGS, nullptr},
+    {"sparsemax_backward", method<py_sparsemax_backward>, METH_VARARGS, nullptr},
+    {"partition", method<py_search<partition_search>>, METH_VARARGS, nullptr},
+    {"heaps", method<py_search<heaps_search>>, METH_VARARGS, nullptr},
     {"sift", py_sift, METH_VARARGS, nullptr},
     {"rescore", py_rescore, METH_VARARGS, nullptr},
     {"round_centred", py_round_centred, METH_VARARGS, nullptr},

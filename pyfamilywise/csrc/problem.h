@@ -5,14 +5,14 @@
 
 #include "parallel.h"
 
-// These two mirror _spec.py.
-enum class Kind { kFamilywise, kSparsemax, kFitzpatrickSparsemax, kLogistic, kFitzpatrickLogistic };
+// This mirrors _spec.py.
 enum Field { kPeak, kTau, kCut, kCount, kShare };
 
 constexpr uint32_t kUnlisted = ~0u;
 
 struct Problem {
-  Kind kind;
+  bool exponential, uniform, target_aware;  // The loss's traits, which _spec.py defines.
+  double mass;  // The threshold's: the temperature times the loss's own.
   int64_t rows, classes;
   Tensor logits;
   const int64_t*
@@ -27,7 +27,6 @@ struct Problem {
   int64_t capacity;
   int threads;
 
-  bool logistic() const { return kind >= Kind::kLogistic; }
   bool spread_target() const { return proportions || smoothing != 0; }
   bool ignored(int64_t row) const { return labels && labels[row] == ignore_index; }
   bool out_of_range(int64_t row) const {

@@ -5,6 +5,8 @@
 
 #include <memory>
 #include <new>
+#include <string_view>
+#include <unordered_map>
 
 #include "tensor.h"
 
@@ -17,7 +19,7 @@ class Record {
   explicit Record(PyObject* borrowed) : Record(Py_NewRef(borrowed), Owned{}) {}
 
   Record operator[](const char* name) const {
-    return {PyObject_GetAttrString(object_.get(), name), Owned{}};
+    return {PyObject_GetAttr(object_.get(), interned(name)), Owned{}};
   }
   bool none() const { return object_.get() == Py_None; }
   bool flag() const { return checked(PyObject_IsTrue(object_.get())); }
@@ -27,7 +29,8 @@ class Record {
   template <class T = void>
   T* address() const {
     if (none()) return nullptr;
-    const Record pointer(PyObject_CallMethod(object_.get(), "data_ptr", nullptr), Owned{});
+    const Record pointer(PyObject_CallMethodObjArgs(object_.get(), interned("data_ptr"), nullptr),
+                         Owned{});
     return reinterpret_cast<T*>(pointer.integer());
   }
 
@@ -54,6 +57,16 @@ class Record {
 
   Record(PyObject* object, Owned) : object_(object, Py_DecRef) {
     if (!object) throw PythonError();
+  }
+  // Making a Python string would cost more than the look-up that it names. The GIL guards the
+  // table.
+  static PyObject* interned(const char* name) {
+    static std::unordered_map<std::string_view, PyObject*> names;
+    if (const auto found = names.find(name); found != names.end()) return found->second;
+    PyObject* const string = PyUnicode_InternFromString(name);
+    const char* const kept = string ? PyUnicode_AsUTF8AndSize(string, nullptr) : nullptr;
+    if (!kept) throw PythonError();
+    return names[kept] = string;
   }
   template <class T>
   static T checked(T value) {

@@ -38,6 +38,12 @@ INLINE T cut_at(T peak, double offset) {
   return bit_cast<T>(Bits(bit_cast<Bits>(cut) + (double(cut) - peak > offset ? down : 0)));
 }
 
+// The least T that is at least `mass`. More mass lowers the threshold, so a bound stays a bound.
+template <class T>
+INLINE T mass_for_bounds(double mass) {
+  return T(mass) < mass ? std::nextafter(T(mass), kInf<T>) : T(mass);
+}
+
 // Sums over the logits above a cut, taken relative to the row's peak.
 struct Tally {
   double count = 0, sum = 0, squares = 0, least = kInf<double>;
@@ -111,14 +117,15 @@ class Search {
       : values(allocate<T>(room(logits))), indices(allocate<uint32_t>(room(logits))) {}
 
   // `expected` is the number of logits to come, or 0 to rule out guessing from the first of them.
-  void reset(T mass, int64_t expected) {
+  void reset(double mass, int64_t expected) {
     peak = lower = spilled = -kInf<T>;
-    slack = 0, size = 0, limit_ = kFew, mass_ = mass, expected_ = expected, crowded_ = false;
+    slack = 0, size = 0, limit_ = kFew, mass_ = mass_for_bounds<T>(mass), expected_ = expected,
+    crowded_ = false;
   }
 
   // Continues a search whose candidates have been put back into `values` and `indices`.
-  void resume(int candidates, T bound, T margin) {
-    reset(1, 0);
+  void resume(int candidates, T bound, T margin, double mass = 1) {
+    reset(mass, 0);
     size = candidates, lower = bound, slack = margin, limit_ = std::max(2 * size, kFew);
   }
 

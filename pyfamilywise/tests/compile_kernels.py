@@ -9,14 +9,14 @@ import torch
 
 from pyfamilywise import _checks, _spec
 
-CASES = [  # Kind, dtype, shape, target, class weights, smoothing.
-    (_spec.FAMILYWISE, torch.bfloat16, (4, 256_000), "labels", False, 0.0),
-    (_spec.FAMILYWISE, torch.float16, (4, 10, 3), "labels", True, 0.1),
-    (_spec.FAMILYWISE, torch.float64, (4, 5000), "proportions", True, 0.1),
-    (_spec.SPARSEMAX, torch.float32, (1, 1), None, False, 0.0),
-    (_spec.SPARSEMAX, torch.bfloat16, (4, 1000), "proportions", False, 0.0),
-    (_spec.FITZPATRICK_SPARSEMAX, torch.float32, (4, 5000), "labels", False, 0.0),
-    (_spec.FITZPATRICK_SPARSEMAX, torch.float32, (4, 100), "proportions", False, 0.0),
+CASES = [  # Loss, dtype, shape, target, class weights, smoothing.
+    ("familywise", torch.bfloat16, (4, 256_000), "labels", False, 0.0),
+    ("familywise", torch.float16, (4, 10, 3), "labels", True, 0.1),
+    ("familywise", torch.float64, (4, 5000), "proportions", True, 0.1),
+    ("sparsemax", torch.float32, (1, 1), None, False, 0.0),
+    ("sparsemax", torch.bfloat16, (4, 1000), "proportions", False, 0.0),
+    ("fitzpatrick_sparsemax", torch.float32, (4, 5000), "labels", False, 0.0),
+    ("fitzpatrick_sparsemax", torch.float32, (4, 100), "proportions", False, 0.0),
 ]
 
 
@@ -29,11 +29,10 @@ def main(architecture):
     from pyfamilywise._backends import triton as _triton
     from pyfamilywise._backends.triton.tiles import UNSPECIALISED
 
-    def compile_launch(kernel, _programs, *arguments, **constants):
-        given = dict(zip(kernel.arg_names, arguments, strict=False))
+    def compile_launch(kernel, _programs, **given):
         # As at a launch, None and the integer 1 become constants.
         ones = [k for k, v in given.items() if type(v) is int and v == 1 and k not in UNSPECIALISED]
-        constants |= {k: v for k, v in given.items() if v is None or k in ones}
+        constants = {k: v for k, v in given.items() if v is None or k in ones or k.isupper()}
         types = {
             k: "constexpr" if k in constants else mangle_type(given[k]) for k in kernel.arg_names
         }
@@ -44,8 +43,8 @@ def main(architecture):
         print(kernel.__name__)
 
     _triton._launch, _checks.require_valid = compile_launch, lambda *_: None
-    for kind, dtype, shape, target_kind, weighted, smoothing in CASES:
-        spec = _spec.Spec(kind, _spec.compute_dtype(dtype), smoothing=smoothing)
+    for name, dtype, shape, target_kind, weighted, smoothing in CASES:
+        spec = _spec.Spec(name, _spec.compute_dtype(dtype), smoothing=smoothing)
         logits = torch.zeros(shape, dtype=dtype)
         target = {"labels": logits[:, 0].long(), "proportions": logits, None: None}[target_kind]
         weight = torch.ones(shape[1], dtype=spec.dtype) if weighted else None

@@ -4,18 +4,16 @@ from . import baselines
 from ._linear import linear_familywise_loss
 from ._linear.module import LinearFamilywiseLoss
 from ._losses import (
-    familywise_loss,
-    fitzpatrick_logistic_loss,
-    fitzpatrick_sparsemax_loss,
-    logistic_loss,
-    sparsemax_loss,
-)
-from ._modules import (
     FamilywiseLoss,
     FitzpatrickLogisticLoss,
     FitzpatrickSparsemaxLoss,
     LogisticLoss,
     SparsemaxLoss,
+    familywise_loss,
+    fitzpatrick_logistic_loss,
+    fitzpatrick_sparsemax_loss,
+    logistic_loss,
+    sparsemax_loss,
 )
 from ._sparsemax import sparsemax
 from ._support import estimate_support_size, support_size

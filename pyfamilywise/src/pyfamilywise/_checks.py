@@ -1,26 +1,42 @@
 """Argument checks, made once at the public functions."""
 
 import math
-from numbers import Integral
+from numbers import Integral, Real
 from typing import NoReturn
 
 import torch
 from torch import Tensor
 
 from . import _private
-from ._spec import REDUCTIONS, Spec
+from ._spec import REDUCTIONS, Spec, row_shape
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 _MOST_CLASSES = 2**32 - 1  # The kernels list classes in 32 bits.
+# Between these, a threshold and a row's sums are normal numbers in float32.
+_COLDEST, _HOTTEST = 1e-30, 1e30
+CONSTANT_WEIGHT = "weight requires a gradient, but class weights are not differentiable"
 
 
 class TargetError(IndexError, ValueError):
     """A target is out of range. It is an IndexError because that is what torch raises."""
 
 
+def _reject_type(name: str, value: object) -> NoReturn:
+    if isinstance(value, torch.fx.Proxy):
+        raise TypeError(
+            "torch.fx.symbolic_trace cannot trace into pyfamilywise: "
+            "make this call a leaf with torch.fx.wrap, or use torch.export"
+        )
+    raise TypeError(f"{name} must be a tensor, not {type(value).__name__}")
+
+
+def autocasting(input: Tensor) -> bool:
+    return not input.is_meta and torch.is_autocast_enabled(input.device.type)
+
+
 def check_floats(name: str, tensor: Tensor) -> None:
     if not isinstance(tensor, Tensor):
-        raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
+        _reject_type(name, tensor)
     if tensor.dtype not in FLOATS:
         raise TypeError(f"{name} must be float64, float32, bfloat16 or float16, not {tensor.dtype}")
     if tensor.layout is not torch.strided:
@@ -48,6 +64,27 @@ def check_options(ignore_index: int, reduction: str, label_smoothing: float) -> 
         raise ValueError(f"label_smoothing must lie in [0, 1], not {label_smoothing}")
 
 
+def check_temperature(temperature: float) -> float:
+    """Returns it as a float."""
+    if type(temperature) is not float and (
+        isinstance(temperature, bool) or not isinstance(temperature, Real | torch.SymFloat)
+    ):
+        kind = "a tensor" if isinstance(temperature, Tensor) else repr(temperature)
+        raise TypeError(f"temperature must be a positive finite number, not {kind}")
+    if not _COLDEST <= (value := float(temperature)) <= _HOTTEST:
+        raise ValueError(
+            f"temperature must be a positive finite number, from {_COLDEST} to {_HOTTEST}, "
+            f"not {temperature}"
+        )
+    return value
+
+
+def checked_spec(spec: Spec) -> Spec:
+    check_options(spec.ignore_index, spec.reduction, spec.smoothing)
+    temperature = check_temperature(spec.temperature)
+    return spec if type(spec.temperature) is float else spec._replace(temperature=temperature)
+
+
 def check_sparse_grad(sparse_grad: bool, label_smoothing: float, proportions: bool = False) -> None:
     if sparse_grad and (label_smoothing or proportions):
         cause = "a target of probabilities" if proportions else f"label_smoothing={label_smoothing}"
@@ -56,7 +93,7 @@ def check_sparse_grad(sparse_grad: bool, label_smoothing: float, proportions: bo
 
 def check_target(target: Tensor, input: Tensor) -> None:
     if not isinstance(target, Tensor):
-        raise TypeError(f"target must be a tensor, not {type(target).__name__}")
+        _reject_type("target", target)
     check_device("target", target, input)
 
 
@@ -94,8 +131,37 @@ def check_per_class(name: str, tensor: Tensor, classes: int, input: Tensor) -> N
 def checked_weight(weight: Tensor, classes: int, input: Tensor, dtype: torch.dtype) -> Tensor:
     check_per_class("weight", weight, classes, input)
     if weight.requires_grad and torch.is_grad_enabled():
-        raise ValueError("weight requires a gradient, but class weights are not differentiable")
+        raise ValueError(CONSTANT_WEIGHT)
     return weight.to(dtype)
+
+
+def check_operands(
+    spec: Spec, logits: Tensor, target: Tensor | None, weight: Tensor | None
+) -> None:
+    """Check an operator's tensors, since a traced graph calls it without the public function."""
+    check_floats("input", logits)
+    if logits.ndim not in (2, 3):
+        raise ValueError(f"input of shape {tuple(logits.shape)} has another rank than was traced")
+    check_classes(logits.shape[1], logits.shape)
+    if logits.dtype is torch.float64:
+        check_as_traced("input", logits, logits.shape, spec.dtype)
+    if target is not None:
+        check_device("target", target, logits)
+        if target.is_floating_point():
+            check_proportions(target, logits, spec.ignore_index)
+        else:
+            check_as_traced("target", target, row_shape(logits), torch.int64)
+    if weight is not None:
+        check_device("weight", weight, logits)
+        check_as_traced("weight", weight, logits.shape[1:2], spec.dtype)
+
+
+def check_as_traced(name: str, tensor: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> None:
+    if tensor.shape != shape or tensor.dtype is not dtype:
+        raise ValueError(
+            f"the traced graph needs {name} of shape {tuple(shape)} and {dtype}, "
+            f"not {tuple(tensor.shape)} and {tensor.dtype}"
+        )
 
 
 def sum_tolerance(spec: Spec, proportions: Tensor) -> float:

@@ -1,25 +1,14 @@
-"""The losses' derivatives as differentiable torch expressions, given a forward pass's state.
+"""What the losses' formulas share, and their derivatives, as differentiable torch expressions.
 
-They serve derivatives of higher order on every device, and the pure-PyTorch backend.
+Given a forward pass's state, they serve derivatives of higher order on every device, and the
+pure-PyTorch backend.
 """
 
 import torch
 from torch import Tensor
 
-from . import _fitzpatrick
-from ._spec import (
-    COUNT,
-    CUT,
-    FAMILYWISE,
-    FITZPATRICK_LOGISTIC,
-    FITZPATRICK_SPARSEMAX,
-    LOGISTIC,
-    PEAK,
-    SPARSEMAX,
-    TAU,
-    Spec,
-    threshold_mass,
-)
+from . import _private
+from ._spec import COUNT, CUT, PEAK, TAU, Spec
 
 
 def reduce(
@@ -32,7 +21,7 @@ def reduce(
         return losses.mean(), losses.numel()
     kept = target != spec.ignore_index
     if weight is not None:
-        kept = weight[target.clamp(0, len(weight) - 1)] * kept
+        kept = weight[target.clamp(0, weight.shape[0] - 1)] * kept
     divisor = kept.sum()
     return losses.sum() / divisor, divisor
 
@@ -72,9 +61,19 @@ def proportions(spec: Spec, logits: Tensor, target: Tensor) -> Tensor:
     return (classes == label_index(logits, target)).to(spec.dtype)
 
 
-def centred(logits: Tensor, peak: Tensor) -> Tensor:
+def centred(logits: Tensor, state: Tensor) -> Tensor:
     """Logits relative to their row's peak. Rows that are not finite become zeros."""
+    peak = state[PEAK].unsqueeze(1)
     return torch.where(peak.isnan(), 0, logits - peak)
+
+
+def saved_tau(state: Tensor) -> Tensor:
+    """TAU, with a value that suits `centred` in the rows that are not finite."""
+    return state[TAU].unsqueeze(1).nan_to_num(-1.0)
+
+
+def in_support(logits: Tensor, state: Tensor) -> Tensor:
+    return logits > state[CUT].unsqueeze(1)
 
 
 def _scale(spec: Spec, target: Tensor | None, state: Tensor, upstream: Tensor) -> Tensor:
@@ -85,26 +84,17 @@ def _scale(spec: Spec, target: Tensor | None, state: Tensor, upstream: Tensor) -
     return scale.unsqueeze(1)
 
 
-def _threshold(x: Tensor, inside: Tensor, mass: int) -> Tensor:
+def threshold(x: Tensor, inside: Tensor, mass: float) -> Tensor:
     """The threshold as a function of the logits, which is linear while the support stays."""
     return (torch.where(inside, x, 0).sum(1, keepdim=True) - mass) / inside.sum(1, keepdim=True)
 
 
-def prediction(spec: Spec, logits: Tensor, target: Tensor | None, state: Tensor) -> Tensor:
-    """The distribution y* whose difference from the target is the gradient. Not for familywise."""
-    x = centred(logits, state[PEAK].unsqueeze(1))
-    tau = state[TAU].unsqueeze(1).nan_to_num(-1.0)
-    if spec.kind == LOGISTIC:
-        return x.softmax(1)
-    if target is not None and spec.kind == FITZPATRICK_LOGISTIC:
-        if target.is_floating_point():
-            return _fitzpatrick.maximiser(x, target.to(spec.dtype), None, tau)
-        return _fitzpatrick.maximiser(x, None, label_index(logits, target), tau)
-    if target is not None and spec.kind == FITZPATRICK_SPARSEMAX:
-        x = x + proportions(spec, logits, target)
-    inside, mass = x > tau, threshold_mass(spec.kind)
-    if torch.is_grad_enabled():
-        tau = _threshold(x, inside, mass)
+def projection(x: Tensor, state: Tensor, mass: float) -> Tensor:
+    """The excess of x over its threshold, as a distribution. x is relative to the peak."""
+    tau = saved_tau(state)
+    inside = x > tau
+    if _private.is_differentiating():
+        tau = threshold(x, inside, mass)
     return torch.where(inside, x - tau, 0) / mass
 
 
@@ -123,25 +113,19 @@ def gradient(
     """
     scale = _scale(spec, target, state, upstream)
     if target is None:
-        return (prediction(spec, logits, target, state) * scale).to(logits.dtype)
+        return (spec.loss.prediction(spec, logits, target, state) * scale).to(logits.dtype)
     spread = spread_shares(spec, logits, target, weight)
     index = None if target.is_floating_point() else label_index(logits, target)
     own = 0.0 if index is None else label_share(spec, index, weight)
-    if spec.kind == FAMILYWISE:
-        share = own if spread is None else own + spread.sum(1, keepdim=True)
-        level = scale * share / state[COUNT].unsqueeze(1).nan_to_num(1.0)
-        cut = state[CUT].unsqueeze(1)
-        if in_place:
-            result = torch.gt(logits, cut, out=torch.empty_like(logits, dtype=spec.dtype)).mul_(
-                level
-            )
-        else:
-            result = torch.where(logits > cut, level, 0 * level)
-        if torch.is_grad_enabled():
-            # The second derivative is 0, but autograd must find a path to the logits to say so.
-            result = torch.where(logits.new_ones((), dtype=torch.bool), result, logits)
+    total = scale
+    if spec.loss.uniform:
+        total = scale * (own if spread is None else own + spread.sum(1, keepdim=True))
+    if spec.loss.uniform and in_place:
+        result = torch.empty_like(logits, dtype=spec.dtype)
+        torch.gt(logits, state[CUT].unsqueeze(1), out=result)
+        result.mul_(total / state[COUNT].unsqueeze(1).nan_to_num(1.0))
     else:
-        result = prediction(spec, logits, target, state) * scale
+        result = spec.loss.prediction(spec, logits, target, state) * total
     if spread is not None:
         result = result - scale * spread
     if index is not None:
@@ -162,23 +146,17 @@ def by_target(
     For the losses whose proportions must sum to 1, it is defined up to a constant in each row.
     """
     # The peak stays a constant: it cancels for familywise, and is such a constant for the others.
-    x = centred(logits, state[PEAK].unsqueeze(1))
+    x = centred(logits, state)
     masked = x.isinf()
-    x = torch.where(masked, 0, x)
-    if spec.kind == FAMILYWISE:
-        slope = (1 - spec.smoothing) * (1 + _threshold(x, logits > state[CUT].unsqueeze(1), 1) - x)
-        slope = slope if weight is None else slope * per_class(weight, logits)
-    else:
-        fenchel_young = spec.kind in (SPARSEMAX, LOGISTIC)
-        point = target.to(spec.dtype) if fenchel_young else prediction(spec, logits, target, state)
-        logistic = spec.kind >= LOGISTIC
-        slope = (point.clamp_min(torch.finfo(spec.dtype).tiny).log() if logistic else point) - x
+    slope = spec.loss.slope(spec, logits, target, state) - torch.where(masked, 0, x)
+    slope = slope * (1 - spec.smoothing) if spec.smoothing else slope
+    slope = slope if weight is None else slope * per_class(weight, logits)
     return (torch.where(masked, 0, slope) * _scale(spec, target, state, upstream)).to(target.dtype)
 
 
-def sparsemax_backward(logits: Tensor, state: Tensor, upstream: Tensor) -> Tensor:
+def sparsemax_backward(spec: Spec, logits: Tensor, state: Tensor, upstream: Tensor) -> Tensor:
     """Sparsemax's Jacobian, which is symmetric, centres a vector on the support."""
-    inside = logits > state[CUT].unsqueeze(1)
+    inside = in_support(logits, state)
     kept = torch.where(inside, upstream, 0).to(state.dtype)
     mean = kept.sum(1, keepdim=True) / state[COUNT].unsqueeze(1)
-    return (kept - inside * mean).to(logits.dtype)
+    return (kept - inside * mean).div_(spec.temperature).to(logits.dtype)

@@ -1,14 +1,22 @@
-"""The losses as `nn.Module`s."""
+"""What the losses' modules share."""
 
-from collections.abc import Callable
-from typing import ClassVar
+import importlib
+from typing import Any
 
 from torch import Tensor, nn
 
-from . import _checks, _losses
+from . import _checks
 
 
-class _Loss(nn.Module):
+def __getattr__(name: str) -> Any:
+    """Modules that release 0.1.0 pickled name this file as the home of their class."""
+    losses = importlib.import_module("._losses", __package__)
+    if name not in getattr(losses, "__all__", ()):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(losses, name)
+
+
+class LossModule(nn.Module):
     def __init__(self, *, ignore_index: int = -100, reduction: str = "mean") -> None:
         super().__init__()
         _checks.check_options(ignore_index, reduction, 0.0)
@@ -16,7 +24,7 @@ class _Loss(nn.Module):
         self.reduction = reduction
 
 
-class WeightedLoss(_Loss):
+class WeightedLoss(LossModule):
     weight: Tensor | None
 
     def __init__(
@@ -31,49 +39,3 @@ class WeightedLoss(_Loss):
         _checks.check_options(ignore_index, reduction, label_smoothing)
         self.register_buffer("weight", weight)
         self.label_smoothing = label_smoothing
-
-
-class FamilywiseLoss(WeightedLoss):
-    """`familywise_loss` as a module: a drop-in for `nn.CrossEntropyLoss`."""
-
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return _losses.familywise_loss(
-            input,
-            target,
-            self.weight,
-            ignore_index=self.ignore_index,
-            reduction=self.reduction,
-            label_smoothing=self.label_smoothing,
-        )
-
-
-class _ProportionLoss(_Loss):
-    _function: ClassVar[Callable[..., Tensor]]
-
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        function = type(self)._function
-        return function(input, target, ignore_index=self.ignore_index, reduction=self.reduction)
-
-
-class SparsemaxLoss(_ProportionLoss):
-    """`sparsemax_loss` as a module."""
-
-    _function = _losses.sparsemax_loss
-
-
-class FitzpatrickSparsemaxLoss(_ProportionLoss):
-    """`fitzpatrick_sparsemax_loss` as a module."""
-
-    _function = _losses.fitzpatrick_sparsemax_loss
-
-
-class LogisticLoss(_ProportionLoss):
-    """`logistic_loss` as a module."""
-
-    _function = _losses.logistic_loss
-
-
-class FitzpatrickLogisticLoss(_ProportionLoss):
-    """`fitzpatrick_logistic_loss` as a module."""
-
-    _function = _losses.fitzpatrick_logistic_loss

@@ -1,16 +1,23 @@
-"""The backends as torch operators, which `torch.compile` and `torch.func` can see."""
+"""Kernels as torch operators, which the compiler, the tracers and `torch.func` can see."""
 
+import typing
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from . import _backends
-from ._spec import FIELDS, Spec, row_shape
+from . import _backends, _private
 
-SPEC = "int kind, ScalarType dtype, SymInt ignore_index, float smoothing"
-_SAVED = "Tensor state, Tensor support, Tensor upstream"
+_LIBRARY = torch.library.Library("pyfamilywise", "FRAGMENT")
+_TYPES = {bool: "bool", int: "SymInt", float: "float", str: "str", torch.dtype: "ScalarType"}
+_SCHEMA_TYPES: dict[Any, str] = _TYPES | {kind | None: f"{name}?" for kind, name in _TYPES.items()}
+
+
+def schema_of(record: type) -> str:
+    """The fields of a NamedTuple, as the arguments of a schema."""
+    fields = typing.get_type_hints(record)
+    return ", ".join(f"{_SCHEMA_TYPES[kind]} {name}" for name, kind in fields.items())
 
 
 def define(
@@ -35,9 +42,70 @@ def define(
     return getattr(torch.ops.pyfamilywise, name).default
 
 
-def _map_over_rows(op: Any, row_dims: Sequence[int | None], out_dims: Sequence[int]) -> None:
-    """Give `op` a vmap rule. `row_dims` names each tensor argument's dimension of rows, if any."""
+class Operator:
+    """An operator on tensors, whose options are the fields of the NamedTuple `record`.
 
+    It is called as `operator(options, *tensors)`, and so are its `kernel` and its `fake`.
+    `operands` and `returns` are parts of a schema, such as "Tensor input, Tensor? bias" and
+    "(Tensor, Tensor)".
+    """
+
+    def __init__(
+        self,
+        name: str,
+        record: Any,
+        operands: str,
+        returns: str,
+        kernel: Callable[..., Any],
+        fake: Callable[..., Any],
+        waits: bool = not _backends.HAS_TRITON,
+    ) -> None:
+        self.name, self.record = name, record
+        schema = f"({operands}, {schema_of(record)}) -> {returns}"
+        self.op = define(name, schema, self._by_record(kernel), self._by_record(fake), waits)
+
+    def __call__(self, options: Any, *tensors: Any) -> Any:
+        return self.op(*tensors, *options)
+
+    def _by_record(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        start = -len(self.record._fields)
+        return lambda *arguments: function(self.record(*arguments[start:]), *arguments[:start])
+
+    def _on_autograd(self, differentiable: Callable[..., Any]) -> None:
+        start = -len(self.record._fields)
+
+        def kernel(keys: Any, *arguments: Any) -> Any:
+            def run() -> Any:
+                return _private.below_autograd(self.op, keys, arguments)
+
+            if not _private.needs_derivative(arguments[:start]):
+                return run()
+            return differentiable(run, self.record(*arguments[start:]), *arguments[:start])
+
+        _LIBRARY.impl(self.name, kernel, "Autograd", with_keyset=True)
+
+    def differentiate(self, backward: Callable[..., Any], jvp: Callable[..., Tensor]) -> None:
+        """Give the first of several outputs its derivatives. No operand may be a list.
+
+        `backward(options, saved, upstream, needs)` returns a gradient or None for each operand, and
+        `jvp(options, saved, tangents)` a tangent. `saved` is the operands, then the other outputs.
+        """
+        self._on_autograd(_private.autograd_node(f"pyfamilywise_{self.name}", backward, jvp))
+
+    def differentiate_as(self, formula: Callable[..., Any]) -> None:
+        """Where derivatives are wanted, call `formula(options, *tensors)` in place of the kernel."""
+        self._on_autograd(lambda _run, options, *tensors: formula(options, *tensors))
+
+    def never_differentiate(self) -> None:
+        """Make its outputs constants. A `detach` would not do, since `make_fx` drops it."""
+        self._on_autograd(lambda run, *_: run())
+
+    def map_over_rows(self, row_dims: Sequence[int | None], out_dims: Sequence[int]) -> None:
+        """Give it a vmap rule. The arguments name each tensor's dimension of rows, if any."""
+        torch.library.register_vmap(self.op, _vmap_rule(self.op, row_dims, out_dims))
+
+
+def _vmap_rule(op: Any, row_dims: Sequence[int | None], out_dims: Sequence[int]) -> Any:
     def rule(info: Any, in_dims: Sequence[int | None], *args: Any) -> tuple[Any, Any]:
         size, layout = info.batch_size, list(zip(row_dims, in_dims, strict=False))
 
@@ -75,67 +143,4 @@ def _map_over_rows(op: Any, row_dims: Sequence[int | None], out_dims: Sequence[i
             ]
         return (tuple(outputs), tuple(out_dims)) if len(out_dims) > 1 else (outputs[0], out_dims[0])
 
-    torch.library.register_vmap(op, rule)
-
-
-def _forward(
-    logits: Tensor, target: Tensor | None, weight: Tensor | None, *spec: Any
-) -> tuple[Tensor, ...]:
-    outputs = _backends.select(logits).forward(Spec(*spec), logits, target, weight)[:3]
-    return tuple(output.contiguous() for output in outputs)
-
-
-def _fake_forward(
-    logits: Tensor, target: Tensor | None, weight: Tensor | None, *spec: Any
-) -> tuple[Tensor, ...]:
-    rows, dtype = row_shape(logits), Spec(*spec).dtype
-    state = logits.new_empty((FIELDS, *rows), dtype=dtype)
-    return (
-        logits.new_empty(rows, dtype=dtype),
-        state,
-        _backends.select(logits).empty_support(logits),
-    )
-
-
-def _backward(
-    logits: Tensor,
-    target: Tensor | None,
-    weight: Tensor | None,
-    state: Tensor,
-    support: Tensor,
-    upstream: Tensor,
-    *spec: Any,
-) -> Tensor:
-    backend = _backends.select(logits)
-    return backend.backward(Spec(*spec), logits, target, weight, state, support, upstream, 1.0)
-
-
-def _sparsemax_backward(logits: Tensor, state: Tensor, support: Tensor, upstream: Tensor) -> Tensor:
-    return _backends.select(logits).sparsemax_backward(logits, state, support, upstream)
-
-
-def _fake_gradient(logits: Tensor, *_: Any) -> Tensor:
-    return torch.empty_like(logits)
-
-
-forward = define(
-    "forward",
-    f"(Tensor logits, Tensor? target, Tensor? weight, {SPEC}) -> (Tensor, Tensor, Tensor)",
-    _forward,
-    _fake_forward,
-)
-backward = define(
-    "backward",
-    f"(Tensor logits, Tensor? target, Tensor? weight, {_SAVED}, {SPEC}) -> Tensor",
-    _backward,
-    _fake_gradient,
-)
-sparsemax_backward = define(
-    "sparsemax_backward",
-    f"(Tensor logits, {_SAVED}) -> Tensor",
-    _sparsemax_backward,
-    _fake_gradient,
-)
-_map_over_rows(forward, (0, 0, None), (0, 1, 0))
-_map_over_rows(backward, (0, 0, None, 1, 0, 0), (0,))
-_map_over_rows(sparsemax_backward, (0, 1, 0, 0), (0,))
+    return rule

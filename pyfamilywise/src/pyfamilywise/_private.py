@@ -1,8 +1,13 @@
 """Every call to a private name of torch, so that a new release of torch is checked in one place."""
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import Function, forward_ad
+from torch.autograd.function import _SingleLevelFunction
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 _PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
@@ -38,6 +43,18 @@ def is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
+def is_differentiating() -> bool:
+    """Whether autograd is on, in either mode."""
+    return torch.is_grad_enabled() or forward_ad._current_level >= 0
+
+
+def needs_derivative(tensors: Sequence[Tensor | None]) -> bool:
+    """Whether autograd, in either mode, may follow one of `tensors`."""
+    return forward_ad._current_level >= 0 or (
+        torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
+    )
+
+
 def has_storage(tensor: Tensor) -> bool:
     """An upstream gradient has none under `is_grads_batched`."""
     return torch._C._has_storage(tensor)
@@ -46,3 +63,62 @@ def has_storage(tensor: Tensor) -> bool:
 def assert_on_device(condition: Tensor, message: str) -> None:
     """An assertion that does not wait for the device."""
     torch._assert_async(condition, message)
+
+
+def untraced_apply(function: type[Function]) -> Callable[..., Any]:
+    """`function.apply`, less the microseconds that it spends on what `is_traced` rules out."""
+    return super(Function, function).apply  # type: ignore[misc]
+
+
+def below_autograd(op: Any, keys: Any, arguments: Sequence[Any]) -> Any:
+    """Go on with a call that has reached `op`'s autograd kernel with these dispatch keys."""
+    with torch._C._AutoDispatchBelowAutograd():
+        return op.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
+
+
+def autograd_node(name: str, backward: Callable[..., Any], jvp: Callable[..., Any]) -> Any:
+    """Returns `apply(run, context, *tensors)`, which an operator's autograd kernel may call.
+
+    It gives `run()`, whose first output is differentiable. The node saves `tensors` and the other
+    outputs, and calls `backward(context, saved, upstream, needs)` or `jvp(context, saved, tangents)`.
+
+    An ordinary Function acts ahead of the dispatcher, so tracers lose its derivatives and
+    `functionalize` refuses it. Like the node of a built-in operator, this serves one level of
+    `torch.func`, and so must leave autograd on for the levels below.
+    """
+
+    def forward(ctx: Any, run: Any, context: Any, modes: Any, *tensors: Any) -> Any:
+        with torch.set_grad_enabled(modes[0]), forward_ad._set_fwd_grad_enabled(modes[1]):
+            outputs = run()
+        ctx.context = context
+        ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(*outputs[1:])
+        ctx.save_for_backward(*tensors, *outputs[1:])
+        if forward_ad._current_level >= 0:
+            ctx.save_for_forward(*tensors, *outputs[1:])
+        return outputs
+
+    def pull(ctx: Any, upstream: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
+        needs = ctx.needs_input_grad[3:]
+        if upstream is None:
+            return (None,) * (3 + len(needs))
+        return None, None, None, *backward(ctx.context, ctx.saved_tensors, upstream, needs)
+
+    def push(ctx: Any, _run: Any, _context: Any, _modes: Any, *tangents: Any) -> Any:
+        with forward_ad._set_fwd_grad_enabled(True):
+            saved = [
+                x if x is None else forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors
+            ]
+            return jvp(ctx.context, saved, tangents), *[None] * (len(saved) - len(tangents))
+
+    methods: dict[str, Any] = {"forward": forward, "backward": pull, "jvp": push}
+    node: Any = type(
+        name, (_SingleLevelFunction,), {k: staticmethod(f) for k, f in methods.items()}
+    )
+
+    def apply(run: Callable[[], Any], context: Any, *tensors: Tensor | None) -> Any:
+        modes = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+        with enable_single_level_autograd_function():
+            return node.apply(run, context, modes, *tensors)
+
+    return apply

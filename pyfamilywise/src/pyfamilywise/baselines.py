@@ -2,7 +2,8 @@
 
 Each takes logits (N, K) and class indices (N), and returns the mean loss. With the logits sorted
 in descending order, H_kappa is `(z_1 + ... + z_kappa - 1) / kappa`, and tau is its maximum.
-They are meant for finite logits. For training, use `familywise_loss`.
+They are meant for finite logits. For training, use `familywise_loss`. Only `naive` can be traced
+or transformed; `torch.compile` leaves the others out of its graph.
 """
 
 from collections.abc import Callable
@@ -11,10 +12,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from . import _checks, _losses
+from . import _checks, _private
 from ._backends import cpu
 from ._backends.cpu.operands import kernels, problem
-from ._spec import COUNT, CUT, FAMILYWISE, FIELDS, PEAK, TAU, Forward, Spec
+from ._losses.compute import compute
+from ._losses.familywise import Familywise
+from ._spec import COUNT, CUT, FIELDS, PEAK, TAU, Forward, Spec
 from ._support import estimate_support_size
 
 __all__ = ["heaps", "naive", "partition", "topk", "topk_ada"]
@@ -25,19 +28,20 @@ _FIRST_K, _GROWTH = 100, 10
 def naive(input: Tensor, target: Tensor) -> Tensor:
     """Appendix D: sort each row, and let autograd differentiate the maximum of H_kappa."""
     _check(input, target)
-    _checks.require_labels_in_range(target, input.shape[1], ignore_index=0)
+    if not _private.is_traced(input, target):  # In a graph, `gather` checks the labels.
+        _checks.require_labels_in_range(target, input.shape[1], ignore_index=0)
     tau = _h(input.sort(1, descending=True).values).max(1).values
     return (1 + tau - input.gather(1, target.long()[:, None])[:, 0]).mean()
 
 
 def partition(input: Tensor, target: Tensor) -> Tensor:
     """Theorem 4: a binary search over kappa that partitions in linear time. Runs on the CPU."""
-    return _on_cpu(kernels().partition, input, target)
+    return _on_cpu("partition", input, target)
 
 
 def heaps(input: Tensor, target: Tensor) -> Tensor:
     """Sections 4.1 and 4.2: a heap of truncated heaps, and a single-pass backward, on the CPU."""
-    return _on_cpu(kernels().heaps, input, target)
+    return _on_cpu("heaps", input, target)
 
 
 def topk(input: Tensor, target: Tensor) -> Tensor:
@@ -58,7 +62,7 @@ def topk_ada(input: Tensor, target: Tensor) -> Tensor:
 class _Baseline(NamedTuple):
     """A search for each row's state, and a backward pass."""
 
-    search: Callable[[Spec, Tensor], tuple[Tensor, Tensor]]
+    search: Callable[[Spec, Tensor], tuple[Tensor, Tensor | None]]
     backward: Callable[..., Tensor]
 
     def forward(self, spec: Spec, logits: Tensor, target: Any, weight: Tensor | None) -> Forward:
@@ -74,26 +78,32 @@ def _check(input: Tensor, target: Tensor) -> None:
     if input.ndim != 2:
         raise ValueError(f"the baselines need logits of shape (N, K), not {tuple(input.shape)}")
     _checks.check_classes(input.shape[1], input.shape)
-    _checks.checked_labels(target, (len(input),), input)
+    _checks.checked_labels(target, input.shape[:1], input)
 
 
 def _run(
-    search: Callable[[Spec, Tensor], tuple[Tensor, Tensor]],
+    search: Callable[[Spec, Tensor], tuple[Tensor, Tensor | None]],
     backward: Callable[..., Tensor],
     input: Tensor,
     target: Tensor,
 ) -> Tensor:
+    if torch.compiler.is_dynamo_compiling():
+        return torch.compiler.disable(_run)(search, backward, input, target)
     _check(input, target)
+    if _private.is_traced(input, target):
+        raise RuntimeError(
+            "of the baselines, only naive can be traced or transformed, or take tensors without "
+            "memory of their own: use it or familywise_loss"
+        )
     method: Any = _Baseline(search, backward)
-    return _losses.compute(FAMILYWISE, input, target, method=method)
+    return compute(Familywise.name, input, target, method=method, reduction="mean")
 
 
-def _on_cpu(kernel: Callable[..., None], input: Tensor, target: Tensor) -> Tensor:
-    def search(spec: Spec, logits: Tensor) -> tuple[Tensor, Tensor]:
+def _on_cpu(kernel: str, input: Tensor, target: Tensor) -> Tensor:
+    def search(spec: Spec, logits: Tensor) -> tuple[Tensor, None]:
         state = logits.new_empty((FIELDS, len(logits)), dtype=spec.dtype)
-        operands, _alive = problem(spec, logits, None, None, state, cpu.NO_SUPPORT)
-        kernel(operands)
-        return state, cpu.NO_SUPPORT
+        getattr(kernels(), kernel)(problem(spec, logits, None, None, state, None))
+        return state, None
 
     _check(input, target)
     return _run(search, cpu.backward, input.cpu(), target.cpu()).to(input.device)

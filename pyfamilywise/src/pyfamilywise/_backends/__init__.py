@@ -7,7 +7,7 @@ from typing import Protocol, cast
 
 from torch import Tensor
 
-from .._spec import FAMILYWISE, Method, Spec, compute_dtype
+from .._spec import Method, Spec, search_spec
 from . import cpu, portable
 
 HAS_TRITON = importlib.util.find_spec("triton") is not None
@@ -20,7 +20,7 @@ class Backend(Method, Protocol):
         """The record of the support that `forward` fills. Its leading dimensions are the rows."""
 
     def sparsemax_backward(
-        self, logits: Tensor, state: Tensor, support: Tensor, upstream: Tensor
+        self, spec: Spec, logits: Tensor, state: Tensor, support: Tensor, upstream: Tensor
     ) -> Tensor: ...
 
 
@@ -37,9 +37,9 @@ def select(logits: Tensor) -> Backend:
     return _cuda_backend() if logits.is_cuda else portable
 
 
-def threshold_state(logits: Tensor) -> Tensor:
+def threshold_state(logits: Tensor, mass: float = 1.0) -> Tensor:
     """Each row's state, from the search alone."""
-    spec = Spec(FAMILYWISE, compute_dtype(logits.dtype))
+    spec = search_spec(logits, mass)
     return select(logits).forward(spec, logits, None, None)[1]
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .. import _checks, _formulas, _losses, _private
-from .._spec import FAMILYWISE, Spec, compute_dtype
+from .._spec import Spec, compute_dtype
 from .autograd import RowLosses
 
 _MOST_CLASSES = 2**31 - 1  # Supports are listed in int32.
@@ -55,15 +55,21 @@ def linear_familywise_loss(
         logits = torch.nn.functional.linear(input, linear_weight, linear_bias)
         _checks.check_proportions(target, logits, ignore_index)
         flat = logits.reshape(-1, classes), target.reshape(-1, classes)
-        loss = _losses.compute(FAMILYWISE, *flat, ignore_index, reduction, weight, label_smoothing)
+        loss = _losses.familywise_loss(
+            *flat,
+            weight,
+            ignore_index=ignore_index,
+            reduction=reduction,
+            label_smoothing=label_smoothing,
+        )
         return loss.reshape(rows) if reduction == "none" else loss
 
     labels = _checks.checked_labels(target, rows, input).reshape(-1)
     dtype = compute_dtype(torch.promote_types(input.dtype, linear_weight.dtype))
-    spec = Spec(FAMILYWISE, dtype, ignore_index, label_smoothing, reduction)
+    spec = Spec("familywise", dtype, ignore_index, label_smoothing, reduction, 1.0)
     if weight is not None:
         weight = _checks.checked_weight(weight, classes, input, dtype)
-    autocast = _losses.autocasting(input)
+    autocast = _checks.autocasting(input)
     if autocast and input.is_cuda and dtype is torch.float32 and not sparse_grad:
         half = torch.get_autocast_dtype("cuda")
         features, linear_weight = features.to(half), linear_weight.to(half)
@@ -75,7 +81,7 @@ def linear_familywise_loss(
     apply = RowLosses.apply
     if sparse_grad and torch.compiler.is_compiling():  # The compiler has no sparse tensors.
         apply = torch.compiler.disable(apply)
-    losses = apply(features, linear_weight, linear_bias, labels, weight, sparse_grad, spec[:4])
+    losses = apply(features, linear_weight, linear_bias, labels, weight, sparse_grad, tuple(spec))
     loss = (
         losses.reshape(rows)
         if reduction == "none"
@@ -100,5 +106,5 @@ def _check_layer(input: Tensor, linear_weight: Tensor, bias: Tensor | None) -> N
     _checks.check_classes(linear_weight.shape[0], linear_weight.shape, _MOST_CLASSES)
     if bias is not None:
         _checks.check_per_class("linear_bias", bias, linear_weight.shape[0], input)
-    if input.dtype != linear_weight.dtype and not _losses.autocasting(input):
+    if input.dtype != linear_weight.dtype and not _checks.autocasting(input):
         raise TypeError(f"input is {input.dtype}, but linear_weight is {linear_weight.dtype}")

@@ -52,14 +52,14 @@ def _fake_backward(
 
 _forward_op = _ops.define(
     "linear_forward",
-    f"({_OPERANDS}, bool static, {_ops.SPEC}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    f"({_OPERANDS}, bool static, {_ops.schema_of(Spec)}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     _forward,
     _fake_forward,
     waits=True,
 )
 _backward_op = _ops.define(
     "linear_backward",
-    f"({_OPERANDS}, Tensor[] saved, Tensor upstream, bool[] needs, bool sparse_grad, {_ops.SPEC})"
+    f"({_OPERANDS}, Tensor[] saved, Tensor upstream, bool[] needs, bool sparse_grad, {_ops.schema_of(Spec)})"
     " -> (Tensor, Tensor, Tensor)",
     _backward,
     _fake_backward,

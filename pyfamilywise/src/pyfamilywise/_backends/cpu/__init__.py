@@ -6,18 +6,7 @@ import torch
 from torch import Tensor
 
 from ... import _checks
-from ..._spec import (
-    COUNT,
-    FAMILYWISE,
-    FIELDS,
-    LOGISTIC,
-    REDUCTIONS,
-    SPARSEMAX,
-    Forward,
-    Spec,
-    is_spread,
-    row_shape,
-)
+from ..._spec import COUNT, FIELDS, Forward, Spec, is_spread, row_shape
 from . import memory
 from .operands import kernels, problem, view
 
@@ -27,7 +16,6 @@ _LEAST_LISTED = 256
 _SCALARS = {
     dtype: torch.empty((), dtype=dtype, device="cpu") for dtype in (torch.float32, torch.float64)
 }
-NO_SUPPORT = torch.empty(0, dtype=torch.int32, device="cpu")
 
 
 def empty_support(logits: Tensor) -> Tensor:
@@ -37,16 +25,18 @@ def empty_support(logits: Tensor) -> Tensor:
 
 
 def forward(spec: Spec, logits: Tensor, target: Tensor | None, weight: Tensor | None) -> Forward:
-    rows, reduction, scalar = row_shape(logits), REDUCTIONS[spec.reduction], _SCALARS[spec.dtype]
+    rows, reduced, scalar = row_shape(logits), spec.reduction != "none", _SCALARS[spec.dtype]
     state = scalar.new_empty(FIELDS, *rows)
-    loss = torch.empty_like(scalar) if reduction else scalar.new_empty(rows)
+    loss = torch.empty_like(scalar) if reduced else scalar.new_empty(rows)
     # A reduced loss never passes through an operator, whose outputs must be its own.
-    support = NO_SUPPORT if reduction and logits.shape[1] < _LEAST_LISTED else empty_support(logits)
+    support = None if reduced and logits.shape[1] < _LEAST_LISTED else empty_support(logits)
     tolerance = 0.0
-    if spec.kind != FAMILYWISE and target is not None and target.is_floating_point():
+    if target is not None and target.is_floating_point() and not spec.loss.uniform:
         tolerance = _checks.sum_tolerance(spec, target)
-    operands, _alive = problem(spec, logits, target, weight, state, support)
-    divisor, invalid_row = kernels().forward(operands, loss.data_ptr(), reduction, tolerance)
+    operands = problem(spec, logits, target, weight, state, support)
+    divisor, invalid_row = kernels().forward(
+        operands, loss, reduced, spec.reduction == "mean", tolerance
+    )
     if invalid_row >= 0 and target is not None:
         _checks.reject_row(target, logits.shape[1], invalid_row)
     return loss, state, support, divisor
@@ -58,7 +48,7 @@ def _gradient_memory(
     """Room for the gradient, and whether it holds zeros."""
     if not memory.is_large(logits):
         return torch.empty_like(logits), False
-    sparse = spec.kind < LOGISTIC and not is_spread(spec, target)
+    sparse = not spec.loss.exponential and not is_spread(spec, target)
     sparse = sparse and memory.may_stay_sparse(logits, state[0].numel())
     return memory.large_like(logits, float((state[COUNT] + 1).nansum()) if sparse else math.inf)
 
@@ -69,21 +59,22 @@ def backward(
     target: Tensor | None,
     weight: Tensor | None,
     state: Tensor,
-    support: Tensor,
+    support: Tensor | None,
     upstream: Tensor,
     divisor: Tensor | float,
 ) -> Tensor:
     gradient, zeroed = _gradient_memory(spec, logits, target, state)
     upstream = upstream.contiguous()
-    operands, _alive = problem(spec, logits, target, weight, state, support)
+    operands = problem(spec, logits, target, weight, state, support)
     step = upstream.ndim > 0
-    kernels().backward(operands, upstream.data_ptr(), step, float(divisor), view(gradient), zeroed)
+    kernels().backward(operands, upstream, step, float(divisor), view(gradient), zeroed)
     return gradient
 
 
-def sparsemax_backward(logits: Tensor, state: Tensor, support: Tensor, upstream: Tensor) -> Tensor:
-    spec = Spec(SPARSEMAX, state.dtype)
+def sparsemax_backward(
+    spec: Spec, logits: Tensor, state: Tensor, support: Tensor, upstream: Tensor
+) -> Tensor:
     gradient, zeroed = _gradient_memory(spec, logits, None, state)
-    operands, _alive = problem(spec, logits, None, None, state, support)
+    operands = problem(spec, logits, None, None, state, support)
     kernels().sparsemax_backward(operands, view(upstream), view(gradient), zeroed)
     return gradient

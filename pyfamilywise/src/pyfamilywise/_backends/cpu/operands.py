@@ -1,11 +1,8 @@
-"""The compiled kernels for this processor, and tensors in the form that csrc/module.cpp parses.
-
-The kernels get bare addresses, so the caller keeps each tensor alive until the kernel returns.
-"""
+"""The compiled kernels for this processor, and the records that csrc/module.cpp reads by name."""
 
 import functools
 import importlib
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -27,37 +24,47 @@ def view(tensor: Tensor) -> tuple[Any, ...]:
     return tensor.data_ptr(), _DTYPES[tensor.dtype], tensor.shape, tensor.stride()
 
 
+class Problem(NamedTuple):
+    """What the loss kernels are given. Its tensors are contiguous; a `view` has any strides.
+
+    A view holds a bare address, so the caller keeps its tensor alive until the kernel returns.
+    """
+
+    spec: Spec
+    logits: tuple[Any, ...]
+    labels: Tensor | None
+    proportions: tuple[Any, ...] | None
+    weight: Tensor | None
+    state: Tensor
+    support: Tensor | None
+    width: int  # Of each row's record of its support.
+    wide: bool  # Whether sums are kept in float64.
+    threads: int
+
+
 def problem(
     spec: Spec,
     logits: Tensor,
     target: Tensor | None,
     weight: Tensor | None,
     state: Tensor,
-    support: Tensor,
-) -> tuple[tuple[Any, ...], object]:
-    """The kernels' `Problem`, and the contiguous tensors that it points into."""
-    state, support = state.contiguous(), support.contiguous()
-    labels, proportions, class_weights = 0, None, 0
+    support: Tensor | None,
+) -> Problem:
+    labels = proportions = None
     if target is not None:
         if target.dtype is torch.int64:
-            labels = (target := target.contiguous()).data_ptr()
+            labels = target.contiguous()
         else:
             proportions = view(target)
-    if weight is not None:
-        class_weights = (weight := weight.contiguous()).data_ptr()
-    kind, dtype, ignore_index, smoothing, _ = spec
-    operands = (
-        kind,
+    return Problem(
+        spec,
         view(logits),
         labels,
         proportions,
-        class_weights,
-        ignore_index,
-        smoothing,
-        dtype is torch.float64,
-        state.data_ptr(),
-        support.data_ptr(),
-        support.shape[-1],
+        None if weight is None else weight.contiguous(),
+        state.contiguous(),
+        None if support is None else support.contiguous(),
+        0 if support is None else support.shape[-1],
+        spec.dtype is torch.float64,
         torch.get_num_threads(),
     )
-    return operands, (state, support, target, weight)

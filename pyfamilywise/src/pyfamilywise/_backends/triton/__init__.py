@@ -9,16 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ... import _checks, _formulas
-from ..._spec import (
-    FAMILYWISE,
-    FIELDS,
-    LOGISTIC,
-    Forward,
-    Spec,
-    compute_dtype,
-    is_spread,
-    row_shape,
-)
+from ..._spec import FIELDS, Forward, Spec, compute_dtype, is_spread, row_shape, search_spec
 from .. import portable
 from . import gradient, threshold
 
@@ -40,40 +31,53 @@ def empty_support(logits: Tensor) -> Tensor:
     return logits.new_empty(shape, dtype=compute_dtype(logits.dtype))
 
 
-def _strided(tensor: Tensor | None) -> tuple[Any, ...]:
-    return (None, 0, 0, 0) if tensor is None else (tensor, *tensor.stride(), 0)[:4]
+def _strides(prefix: str, tensor: Tensor | None) -> dict[str, int]:
+    strides = (0, 0, 0) if tensor is None else (*tensor.stride(), 0)
+    return dict(
+        zip((f"{prefix}_outer", f"{prefix}_class", f"{prefix}_inner"), strides, strict=False)
+    )
+
+
+def _bits(number: float) -> int:
+    """For `from_bits`."""
+    return struct.unpack("q", struct.pack("d", number))[0]
 
 
 def _operands(
     spec: Spec, logits: Tensor, target: Tensor | None, weight: Tensor | None, maxima: Tensor
-) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The arguments that every kernel starts with, and the constants that all of them take."""
+) -> dict[str, Any]:
+    """The arguments that every kernel takes."""
     labels = target.contiguous() if target is not None and target.dtype is torch.int64 else None
+    proportions = target if labels is None else None
     classes, groups = logits.shape[1], maxima.shape[-1]
-    arguments = (
-        *_strided(logits),
-        labels,
-        *_strided(target if labels is None else None),
-        None if weight is None else weight.contiguous(),
-        maxima.contiguous(),
-        logits.shape[2] if logits.ndim == 3 else 1,
-        classes,
-        groups,
-        spec.ignore_index,
-        struct.unpack("q", struct.pack("d", spec.smoothing))[0],
-    )
-    constants = {
+    return {
+        "logits": logits,
+        **_strides("z", logits),
+        "labels": labels,
+        "proportions": proportions,
+        **_strides("y", proportions),
+        "weight": None if weight is None else weight.contiguous(),
+        "maxima": maxima.contiguous(),
+        "inner": logits.shape[2] if logits.ndim == 3 else 1,
+        "classes": classes,
+        "groups": groups,
+        "ignore_index": spec.ignore_index,
+        "smoothing_bits": _bits(spec.smoothing),
+        "mass_bits": _bits(spec.mass),
         "COMPUTE": tl.float64 if spec.dtype is torch.float64 else tl.float32,
         "GROUP": min(_GROUP, max(16, triton.next_power_of_2(classes))),
         "TILE": min(_TILE, triton.next_power_of_2(groups)),
     }
-    return arguments, constants
 
 
-def _launch(kernel: Any, programs: int, *arguments: Any, **constants: Any) -> None:
+def _traits(spec: Spec) -> dict[str, bool]:
+    return {"UNIFORM": spec.loss.uniform, "TARGET_AWARE": spec.loss.target_aware}
+
+
+def _launch(kernel: Any, programs: int, **arguments: Any) -> None:
     if programs:
-        with torch.cuda.device_of(arguments[0]):
-            kernel[(programs,)](*arguments, **constants)
+        with torch.cuda.device_of(arguments["logits"]):
+            kernel[(programs,)](**arguments)
 
 
 def _solve(
@@ -89,25 +93,32 @@ def _solve(
     tolerance = _checks.sum_tolerance(spec, target) if proportions and target is not None else 0.0
     capacity = 0 if listed is None else listed.shape[1] - 1
 
-    arguments, constants = _operands(spec, logits, target, weight, maxima)
+    operands = _operands(spec, logits, target, weight, maxima)
     if (tiles := triton.cdiv(groups, _TILE)) > 1:
-        _launch(threshold.summarise, rows * tiles, *arguments, sums, **constants)
+        _launch(threshold.summarise, rows * tiles, **operands, sums=sums)
     _launch(
         threshold.solve,
         rows,
-        *arguments,
-        *(sums, hot, state, losses, valid, rows, tolerance, listed, capacity),
-        **constants,
-        KIND=spec.kind,
+        **operands,
+        **_traits(spec),
+        sums=sums,
+        hot=hot,
+        state=state,
+        losses=losses,
+        valid=valid,
+        rows=rows,
+        tolerance=tolerance,
+        listed=listed,
+        capacity=capacity,
         SPAN=min(_SPAN, max(2, triton.next_power_of_2(groups))),
-        HOT_TILE=min(_HOT_TILE, constants["TILE"]),
+        HOT_TILE=min(_HOT_TILE, operands["TILE"]),
         ONE_TILE=tiles == 1,
     )
     return losses, state, maxima, valid
 
 
 def forward(spec: Spec, logits: Tensor, target: Tensor | None, weight: Tensor | None) -> Forward:
-    if spec.kind >= LOGISTIC:  # These have no threshold.
+    if spec.loss.exponential:
         loss, state, _, divisor = portable.forward(spec, logits, target, weight)
         return loss, state, empty_support(logits), divisor
     losses, state, maxima, valid = _solve(spec, logits, target, weight, None)
@@ -127,18 +138,21 @@ def backward(
     upstream: Tensor,
     divisor: Tensor | float,
 ) -> Tensor:
-    if spec.kind >= LOGISTIC:
+    if spec.loss.exponential:
         return portable.backward(spec, logits, target, weight, state, support, upstream, divisor)
     out, rows = torch.empty_like(logits), state[0].numel()
-    arguments, constants = _operands(spec, logits, target, weight, support)
+    operands = _operands(spec, logits, target, weight, support)
     _launch(
         gradient.gradient,
         rows * triton.cdiv(support.shape[-1], _TILE),
-        *arguments,
-        *(state.contiguous(), rows, (upstream / divisor).contiguous(), int(upstream.ndim > 0)),
-        *_strided(out),
-        **constants,
-        KIND=spec.kind,
+        **operands,
+        **_traits(spec),
+        state=state.contiguous(),
+        rows=rows,
+        upstream=(upstream / divisor).contiguous(),
+        upstream_step=int(upstream.ndim > 0),
+        out=out,
+        **_strides("out", out),
         SPREAD=is_spread(spec, target),
     )
     return out
@@ -146,5 +160,5 @@ def backward(
 
 def list_support(logits: Tensor, capacity: int) -> tuple[Tensor, Tensor]:
     listed = logits.new_zeros((len(logits), 1 + capacity), dtype=torch.int32)
-    _solve(Spec(FAMILYWISE, logits.dtype), logits, None, None, listed)
+    _solve(search_spec(logits), logits, None, None, listed)
     return listed[:, 1:], listed[:, 0]

@@ -6,11 +6,9 @@ import triton.language as tl
 from .tiles import (
     COUNT,
     CUT,
-    FAMILYWISE,
     INF,
     PEAK,
     SHARE,
-    SPARSEMAX,
     TAU,
     UNSPECIALISED,
     classes_of,
@@ -26,10 +24,10 @@ from .tiles import (
 @triton.jit(do_not_specialize=UNSPECIALISED)
 def gradient(
     logits, z_outer, z_class, z_inner, labels, proportions, y_outer, y_class, y_inner, weight,
-    maxima, inner, classes, groups, ignore_index, smoothing_bits,
+    maxima, inner, classes, groups, ignore_index, smoothing_bits, mass_bits,
     state, rows, upstream, upstream_step, out, out_outer, out_class, out_inner,
     COMPUTE: tl.constexpr, GROUP: tl.constexpr, TILE: tl.constexpr,
-    KIND: tl.constexpr, SPREAD: tl.constexpr,
+    UNIFORM: tl.constexpr, TARGET_AWARE: tl.constexpr, SPREAD: tl.constexpr,
 ):
     program, tiles = tl.program_id(0).to(tl.int64), tl.cdiv(groups, TILE)
     row, smoothing = program // tiles, from_bits(smoothing_bits)
@@ -47,19 +45,20 @@ def gradient(
         shares += spread_shares(proportions, y_class, weight, smoothing, k, classes, COMPUTE)
 
     tops = tl.load(maxima + row * groups + group, group < groups, -INF).to(COMPUTE)
-    if KIND == FAMILYWISE or KIND == SPARSEMAX:
-        hot = tops > cut
-    else:
+    if TARGET_AWARE:
         hot = tops - peak + tl.max(shares, 1) > tau
+    else:
+        hot = tops > cut
     z_row = row_start(logits, row, inner, z_outer, z_inner)
     z = tl.load(z_row + k * z_class, hot[:, None] & (k < classes), -INF).to(COMPUTE)
-    if KIND == FAMILYWISE:
+    per_mass = (1 / from_bits(mass_bits)).to(COMPUTE)
+    if UNIFORM:
         level = tl.load(state + SHARE * field + row).to(tl.float64) / tl.load(state + COUNT * field + row)
         prediction = tl.where(z > cut, level.to(COMPUTE), 0.0)
-    elif KIND == SPARSEMAX:
-        prediction = tl.where(z > cut, tl.maximum(z - peak - tau, 0.0), 0.0)
+    elif TARGET_AWARE:
+        prediction = tl.maximum(z - peak + shares - tau, 0.0) * per_mass
     else:
-        prediction = tl.maximum(z - peak + shares - tau, 0.0) / 2
+        prediction = tl.where(z > cut, tl.maximum(z - peak - tau, 0.0) * per_mass, 0.0)
 
     scale = tl.load(upstream + row * upstream_step) + (peak - peak)  # NaN unless the row is finite.
     result = tl.where(ignored, 0.0, scale * (prediction - shares))

@@ -11,12 +11,9 @@ import triton.language as tl
 from .tiles import (
     COUNT,
     CUT,
-    FAMILYWISE,
-    FITZPATRICK,
     INF,
     PEAK,
     SHARE,
-    SPARSEMAX,
     TAU,
     UNSPECIALISED,
     classes_of,
@@ -53,7 +50,7 @@ def _summarise_tile(
 @triton.jit(do_not_specialize=UNSPECIALISED)
 def summarise(
     logits, z_outer, z_class, z_inner, labels, proportions, y_outer, y_class, y_inner, weight,
-    maxima, inner, classes, groups, ignore_index, smoothing_bits, sums,
+    maxima, inner, classes, groups, ignore_index, smoothing_bits, mass_bits, sums,
     COMPUTE: tl.constexpr, GROUP: tl.constexpr, TILE: tl.constexpr,
 ):
     program, tiles = tl.program_id(0).to(tl.int64), tl.cdiv(groups, TILE)
@@ -69,7 +66,7 @@ def summarise(
 
 
 @triton.jit
-def _bound_from_maxima(maxima, groups, MASS: tl.constexpr, SPAN: tl.constexpr):
+def _bound_from_maxima(maxima, groups, mass, SPAN: tl.constexpr):
     """The row's peak, and a lower bound of its threshold relative to that."""
     tops = tl.full((SPAN,), -INF, maxima.dtype.element_ty)
     for first in range(0, groups, SPAN):
@@ -77,10 +74,10 @@ def _bound_from_maxima(maxima, groups, MASS: tl.constexpr, SPAN: tl.constexpr):
         tops = tl.maximum(tops, tl.load(maxima + group, group < groups, -INF))
     peak = tl.max(tops, 0).to(tl.float64)
     x = tops.to(tl.float64) - tl.where(tl.abs(peak) < INF, peak, 0.0)
-    bound = tl.full((), -MASS, tl.float64)
+    bound = -mass
     for _ in range(4):
         count = tl.sum((x > bound).to(tl.int32), 0)
-        bound = tl.maximum(bound, (tl.sum(tl.where(x > bound, x, 0.0), 0) - MASS) / tl.maximum(count, 1))
+        bound = tl.maximum(bound, (tl.sum(tl.where(x > bound, x, 0.0), 0) - mass) / tl.maximum(count, 1))
     return peak, bound
 
 
@@ -98,13 +95,13 @@ def _read_hot(
 @triton.jit(do_not_specialize=UNSPECIALISED)
 def solve(
     logits, z_outer, z_class, z_inner, labels, proportions, y_outer, y_class, y_inner, weight,
-    maxima, inner, classes, groups, ignore_index, smoothing_bits, sums,
+    maxima, inner, classes, groups, ignore_index, smoothing_bits, mass_bits, sums,
     hot, state, losses, valid, rows, tolerance, listed, capacity,
     COMPUTE: tl.constexpr, GROUP: tl.constexpr, TILE: tl.constexpr,
-    KIND: tl.constexpr, SPAN: tl.constexpr, HOT_TILE: tl.constexpr, ONE_TILE: tl.constexpr,
+    UNIFORM: tl.constexpr, TARGET_AWARE: tl.constexpr,
+    SPAN: tl.constexpr, HOT_TILE: tl.constexpr, ONE_TILE: tl.constexpr,
 ):
-    MASS: tl.constexpr = 2 if KIND == FITZPATRICK else 1
-    row, smoothing = tl.program_id(0).to(tl.int64), from_bits(smoothing_bits)
+    row, smoothing, mass = tl.program_id(0).to(tl.int64), from_bits(smoothing_bits), from_bits(mass_bits)
     label, ignored = read_label(labels, row, classes, ignore_index)
     z_row = row_start(logits, row, inner, z_outer, z_inner)
     if proportions is not None:
@@ -116,7 +113,7 @@ def solve(
         )
         tl.debug_barrier()
     maxima, hot = maxima + row * groups, hot + row * groups
-    top, tau = _bound_from_maxima(maxima, groups, MASS, SPAN)
+    top, tau = _bound_from_maxima(maxima, groups, mass, SPAN)
     finite = tl.abs(top) < INF
     peak = tl.where(finite, top, 0.0)
 
@@ -134,9 +131,9 @@ def solve(
             gaps = tl.load(at + groups, group < groups, 0.0) - shares * tl.where(tops > -INF, reach, 0.0)
             share, gap = share + tl.sum(shares, 0), gap + tl.sum(gaps, 0)
             own_squares += tl.sum(tl.load(at + 2 * groups, group < groups, 0.0).to(tl.float64), 0)
-            if KIND == FITZPATRICK:
+            if TARGET_AWARE:
                 reach += shares
-        elif KIND == FITZPATRICK:
+        elif TARGET_AWARE:
             reach += (group == label // GROUP).to(tl.float64)
         is_hot = reach > tl.where(finite, tau, INF)
         tl.store(hot + hot_count + tl.cumsum(is_hot.to(tl.int32), 0) - 1, group, is_hot)
@@ -151,7 +148,7 @@ def solve(
         for first in range(0, hot_count, HOT_TILE):
             k, present, z = _read_hot(z_row, z_class, hot, hot_count, first, classes, COMPUTE, GROUP, HOT_TILE)
             x = z.to(tl.float64) - peak
-            if KIND == FITZPATRICK:
+            if TARGET_AWARE:
                 if proportions is not None:
                     x += tl.load(proportions + k * y_class, present, 0.0).to(COMPUTE).to(tl.float64)
                 else:
@@ -162,9 +159,9 @@ def solve(
             total += tl.sum(kept)
             least = tl.minimum(least, tl.min(tl.where(inside, x, INF)))
             cut = tl.maximum(cut, tl.max(tl.where(inside, -INF, z)).to(tl.float64))
-            if KIND != FAMILYWISE:
+            if not UNIFORM:
                 squares += tl.sum(kept * kept)
-        tau = tl.maximum(tau, (total - MASS) / count)
+        tau = tl.maximum(tau, (total - mass) / count)
         squares += tau * (count * tau - 2 * total)
         unsettled, before = (least <= tau) & (count < before), count
 
@@ -174,14 +171,14 @@ def solve(
         z_label = tl.load(z_row + tl.maximum(label, 0) * z_class).to(COMPUTE).to(tl.float64)
         share, gap = share + own, gap + own * tl.where(own != 0, peak - z_label, 0.0)
         own_squares, in_range = zero + 1, ignored | (label >= 0)
-    elif proportions is not None and KIND != FAMILYWISE:
+    elif proportions is not None and not UNIFORM:
         in_range = (tl.abs(share - 1) <= tolerance) & (own_squares < INF)
-    if KIND == FAMILYWISE:
-        loss = share * (1 + tau) + gap
-    elif KIND == SPARSEMAX:
-        loss = tl.maximum((own_squares + squares) / 2 + share * tau + gap, 0.0)
+    if UNIFORM:
+        loss = share * (mass + tau) + gap
+    elif TARGET_AWARE:
+        loss = tl.maximum(squares / (mass * mass) + share * tau + gap, 0.0)
     else:
-        loss = tl.maximum(squares / 4 + share * tau + gap, 0.0)
+        loss = tl.maximum((mass * own_squares + squares / mass) / 2 + share * tau + gap, 0.0)
 
     spoil = top - top  # NaN unless the row is finite.
     tl.store(losses + row, tl.where(ignored, 0.0, loss + spoil))

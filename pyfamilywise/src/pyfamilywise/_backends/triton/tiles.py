@@ -5,13 +5,10 @@ import triton.language as tl
 
 from ... import _spec
 
-FAMILYWISE = tl.constexpr(_spec.FAMILYWISE)
-SPARSEMAX = tl.constexpr(_spec.SPARSEMAX)
-FITZPATRICK = tl.constexpr(_spec.FITZPATRICK_SPARSEMAX)
 PEAK, TAU, CUT, COUNT, SHARE = map(tl.constexpr, range(_spec.FIELDS))
 INF = tl.constexpr(float("inf"))
 # Nothing is gained by compiling a kernel again for special values of these.
-UNSPECIALISED = ["groups", "ignore_index", "smoothing_bits", "rows", "capacity"]
+UNSPECIALISED = ["groups", "ignore_index", "smoothing_bits", "mass_bits", "rows", "capacity"]
 
 
 @triton.jit
