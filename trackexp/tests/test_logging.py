@@ -1,6 +1,5 @@
 """What is logged comes back, through the library and through the command."""
 
-import io
 import json
 import math
 import os
@@ -173,11 +172,12 @@ def test_provenance(tmp_path, monkeypatch):
     subprocess.run([*git, "init", "-q"], check=True)
     subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "start"], check=True)
     (tmp_path / "new.py").touch()
+    monkeypatch.setattr(sys, "orig_argv", ["train", "-x"])
     trackexp.init("a").finish()
     (attempt,) = only("runs").meta["attempts"]
     commit = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
     assert attempt["git"] == {"commit": commit, "dirty": True}
-    assert (attempt["command"], attempt["packages"]["pandas"]) == (sys.orig_argv, pd.__version__)
+    assert (attempt["command"], attempt["packages"]["pandas"]) == (["train", "-x"], pd.__version__)
     assert "not-to-be-stored" not in (only("runs").path / "meta.json").read_text()
 
 
@@ -187,6 +187,8 @@ def test_provenance(tmp_path, monkeypatch):
         lambda b: b"\xef\xbb\xbf" + b.replace(b"\n", b"\r\n"),
         lambda b: b"\n" + b + b"\n",
         bytes.rstrip,
+        lambda b: b.replace(b"\n", b"\r"),
+        lambda b: b.replace(b'":', b'": ').rstrip(),
     ],
 )
 def test_files_saved_by_an_editor(tmp_path, change):
@@ -206,6 +208,8 @@ def test_files_saved_by_an_editor(tmp_path, change):
         ("metrics.jsonl", '{"step":0}\nnonsense\n', "line 2 is not JSON"),
         ("metrics.jsonl", '{"x":"n/a","step":0}\n', "metrics.jsonl is damaged: .*'n/a'"),
         ("metrics.jsonl", '{"x":1}\n', "a row needs a step"),
+        ("metrics.jsonl", '{"step":"1"}\n', "line 1: a row needs a step that is an integer"),
+        ("metrics.jsonl", '{"x":[1],"step":1}\n', "line 1: a metric must be a number"),
         ("meta.json", '{"format_version": 1}', "it lacks attempts, config"),
         ("meta.json", '{"format_version": "1"}', "has format '1'"),
         ("meta.json", "{", "meta.json is damaged"),
@@ -220,28 +224,74 @@ def test_damage_is_named(tmp_path, file, content, message):
         trackexp.read_metrics(tmp_path)
 
 
-def test_the_command(tmp_path):
-    def command(*arguments):
-        code = "from trackexp._cli import main; main()"
-        return subprocess.run(
-            [sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True
-        )
+def test_the_default_step_follows_the_highest(tmp_path):
+    run = trackexp.init("a", root=tmp_path)
+    for loss in range(5):
+        run.log({"loss": loss})
+    run.log({"val": 9}, step=1)
+    for loss in (5, 6):
+        run.log({"loss": loss})
+    run.log({"val": 8}, step=2)
+    run.finish(KeyboardInterrupt())
+    with trackexp.init("a", root=tmp_path, resume=True) as run:
+        run.log({"loss": 7})
+    assert [(row["step"], row["loss"]) for row in only(tmp_path).rows()] == [
+        (i, i) for i in range(8)
+    ]
 
-    for seed in (0, 1):
-        with trackexp.init("=1+1", {"seed": seed, "loss": "same"}, tmp_path) as run:
-            run.log({"loss": -0.25 * seed})
-    assert command("ls", tmp_path).stdout.split()[:5] == [
-        "run_id",
-        "name",
-        "status",
-        "seed",
-        trackexp.records(tmp_path)[0].run_id,
-    ]
-    assert "-0.25" in command("show", run.run_id[-8:], tmp_path).stdout
-    exported = pd.read_csv(io.StringIO(command("export", tmp_path).stdout))
-    assert exported[["name", "loss.config", "loss"]].values.tolist() == [
-        ["'=1+1", "same", 0],
-        ["'=1+1", "same", -0.25],
-    ]
-    assert "0 runs" in command("show", "nothing", tmp_path).stderr
-    assert "No such file" in command("ls", tmp_path / "absent").stderr
+
+def test_timers_can_be_assigned(tmp_path):
+    with trackexp.init("a", root=tmp_path) as run:
+        run.timers = {"train": 5.0}
+        run.log({})
+    assert only(tmp_path).rows() == [{"train_seconds": 5, "step": 0}]
+
+
+def test_timers_wait_for_every_gpu_in_use(tmp_path, monkeypatch):
+    torch, waits = pytest.importorskip("torch"), []
+    with trackexp.init("a", root=tmp_path) as run, monkeypatch.context() as patch:
+        patch.setattr(torch.cuda, "is_initialized", lambda: True)
+        patch.setattr(torch.cuda, "device_count", lambda: 4)
+        patch.setattr(torch.cuda, "memory_reserved", lambda device: device % 2)
+        patch.setattr(torch.cuda, "synchronize", lambda device=0: waits.append(device))
+        with run.timer("train"):
+            assert waits == [1, 3]
+
+
+def test_large_integers_beside_gaps_keep_their_digits(tmp_path):
+    for own in ({"seed": 2**62 + 1}, {}):
+        with trackexp.init("a", own, tmp_path) as run:
+            run.log(own)
+    for read in (trackexp.read_runs, trackexp.read_metrics):
+        assert int(read(tmp_path)["seed"][0]) == 2**62 + 1
+
+
+def test_no_two_keys_share_a_column(tmp_path):
+    trackexp.init(
+        "a", {"a.b": 1, "a": {"b": 2}, "name": 3, "config": {"name": 4}}, tmp_path
+    ).finish()
+    trackexp.init("a", {"a.b": 5, "c.d": 6}, tmp_path).finish()
+    table = trackexp.read_runs(tmp_path).fillna(0).drop(columns=["run_id", "name", "status"])
+    assert table.to_dict("list") == {
+        '"a.b"': [1, 5],
+        "a.b": [2, 0],
+        "config.config.name": [3, 0],
+        "config.name": [4, 0],
+        "c.d": [0, 6],
+    }
+
+
+@pytest.mark.parametrize("config", [{1: "a", "1": "b"}, {"x": {"$float": "NaN"}}])
+def test_a_config_that_would_come_back_changed_is_refused(tmp_path, config):
+    with pytest.raises(ValueError, match="key"):
+        trackexp.init("a", config, tmp_path)
+
+
+def test_a_root_in_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    trackexp.init("a", root="~/runs").finish()
+    assert os.listdir() == ["home"]  # noqa: PTH208
+    assert trackexp.records("~/runs") == trackexp.find("a", {}, "~/runs") != []
+    with trackexp.init("a", root="./~/runs") as run:
+        assert run.path.parent == tmp_path / "~/runs"

@@ -1,9 +1,8 @@
 """Comparing groups of runs by the final value of a metric."""
 
-import math
 import os
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._groups import Group, groups_of
 from ._records import Record, Root, records
@@ -18,21 +17,25 @@ class Estimate(NamedTuple):
     """A mean over runs, with Student's 95% interval."""
 
     runs: int
-    mean: float
-    low: float
-    high: float
+    mean: Any
+    low: Any
+    high: Any
 
 
-def estimate(values: Sequence[float]) -> Estimate:
-    """One run has no interval. A run that diverged is not dropped: the mean is not finite."""
+def estimate(values: Sequence[Any]) -> Estimate:
+    """Of a number for each run, or of a list for each run, place by place.
+
+    One run has no interval. A run that diverged is not dropped: the mean is then not finite.
+    """
+    import numpy as np
     from scipy.special import stdtrit
 
-    count = len(values)
-    mean, half = sum(values) / count, math.nan
-    if count > 1:
-        spread = math.hypot(*(value - mean for value in values))
-        half = float(stdtrit(count - 1, 0.975)) * spread / math.sqrt(count * (count - 1))
-    return Estimate(count, mean, mean - half, mean + half)
+    count, array = len(values), np.array(values, dtype=float)
+    with np.errstate(all="ignore"):
+        mean = array.mean(axis=0)
+        error = np.sqrt(np.square(array - mean).sum(axis=0) / (count * (count - 1)))
+        half = stdtrit(count - 1, 0.975) * error
+        return Estimate(count, mean, mean - half, mean + half)
 
 
 def final(group: Group) -> Estimate:

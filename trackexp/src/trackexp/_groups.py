@@ -18,7 +18,11 @@ class Group:
     """Runs that may be averaged. `label` has the settings that tell it from the other groups."""
 
     label: Settings
+    settings: Settings  # All that its runs share.
     curves: list[Curve] = field(default_factory=list)
+
+    def has(self, key: str) -> bool:
+        return key in self.settings or self.label[key] is not None
 
 
 def groups_of(
@@ -30,8 +34,8 @@ def groups_of(
     if not settings:
         raise ValueError("there are no runs to compare")
     known = keys_of(settings)
-    by = _expand(by, known)
-    over = [key for key in (["seed"] if over is None else _expand(over, known)) if key not in by]
+    by = expand(by, known)
+    over = [key for key in (["seed"] if over is None else expand(over, known)) if key not in by]
 
     left_out: Counter[str] = Counter()
     metrics: dict[str, Any] = {}
@@ -64,18 +68,29 @@ def groups_of(
         warnings.warn(f"Runs left out: {reasons}.", stacklevel=3)
 
     kept = [own for own, _ in members.values()]
-    keys = _telling(kept, by, [key for key in differing(kept) if key not in ("run_id", *over)])
+    keys = telling(kept, by, [key for key in differing(kept) if key not in ("run_id", *over)])
     groups: dict[tuple[str, ...], Group] = {}
     for own, curve in members.values():
         label = {key: own.get(key) for key in keys}
-        group = groups.setdefault(tuple(fingerprint(own, key) for key in keys), Group(label))
+        shared = {key: value for key, value in own.items() if key not in ("run_id", *over)}
+        group = groups.setdefault(tuple(fingerprint(own, k) for k in keys), Group(label, shared))
         group.curves.append(curve)
     # The added keys sort first, which puts the groups that the user compares side by side.
     order = [*keys[len(by) :], *by]
     return sorted(groups.values(), key=lambda group: [_rank(group.label[key]) for key in order])
 
 
-def _expand(keys: Sequence[str], known: list[str]) -> list[str]:
+def hidden_differences(groups: Sequence[Group], by: Sequence[str]) -> list[str]:
+    """The keys that change along with those of `by`, and so may be the cause of a difference."""
+    rivals: dict[tuple[str, ...], list[Settings]] = {}
+    for group in groups:
+        context = tuple(fingerprint(group.settings, key) for key in group.label if key not in by)
+        rivals.setdefault(context, []).append(group.settings)
+    keys = dict.fromkeys(key for own in rivals.values() for key in differing(own))
+    return [key for key in keys if key not in groups[0].label]
+
+
+def expand(keys: Sequence[str], known: list[str]) -> list[str]:
     """The keys, checked. The name of a nested mapping stands for every key in it."""
     expanded = []
     for key in keys:
@@ -86,7 +101,7 @@ def _expand(keys: Sequence[str], known: list[str]) -> list[str]:
     return list(dict.fromkeys(expanded))
 
 
-def _telling(settings: list[Settings], by: list[str], others: list[str]) -> list[str]:
+def telling(settings: list[Settings], by: list[str], others: list[str]) -> list[str]:
     """`by`, then as few of the `others` as it takes to tell apart runs that differ in any of them."""
     prints = {key: [fingerprint(own, key) for own in settings] for key in (*by, *others)}
 

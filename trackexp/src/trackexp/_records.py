@@ -1,14 +1,17 @@
 """Finding stored runs."""
 
 import os
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from . import _format, _liveness
 
 Root = str | os.PathLike[str]
+Source = TypeVar("Source")
+Content = TypeVar("Content")
 
 
 @dataclass(frozen=True)
@@ -27,51 +30,82 @@ class Record:
 
     def rows(self) -> list[dict[str, Any]]:
         """A dictionary of numbers for each step, in the order of the steps."""
-        logged = _format.read_rows(self.path)
+        steps: dict[int, dict[str, Any]] = {}
+        for row in _format.read_rows(self.path):
+            earlier = steps.setdefault(row["step"], row)
+            if earlier is not row:
+                later_by = row.get(_format.ATTEMPT, 0) - earlier.get(_format.ATTEMPT, 0)
+                if later_by == 0:
+                    earlier.update(row)
+                elif later_by > 0:  # A child of a killed attempt may log on after the resume.
+                    steps[row["step"]] = row
+        for row in steps.values():
+            row.pop(_format.ATTEMPT, None)
+        return [steps[step] for step in sorted(steps)]
+
+
+def path_of(path: Root) -> Path:
+    # Path.expanduser would also expand "./~", the only way to name a folder that is called "~".
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def is_alive(folder: Path, meta: Mapping[str, Any]) -> bool | None:
+    """Whether the last attempt's writer is. None if the writer or the reader has no locks."""
+    return _liveness.has_writer(folder) if meta["attempts"][-1].get("locked", True) else None
+
+
+def readable(
+    sources: Iterable[Source], read: Callable[[Source], Content]
+) -> Iterator[tuple[Source, Content]]:
+    """Each source with its content. One that cannot be read is named in a warning.
+
+    Damage is raised only if it leaves nothing, since "no runs" would then be a false answer.
+    """
+    errors, content = [], None
+    for source in sources:
         try:
-            return _by_step(logged)
-        except (KeyError, TypeError, ValueError) as error:
-            raise _format.FormatError(
-                f"{self.path / _format.METRICS} is damaged: a row needs a step and numbers ({error})"
-            ) from None
+            own = read(source)
+        except (OSError, _format.FormatError) as error:
+            errors.append(error)
+            continue
+        if own is not None:
+            yield source, (content := own)
+    damage = next((error for error in errors if isinstance(error, _format.FormatError)), None)
+    fatal = damage if content is None else None
+    for skipped in errors:
+        if skipped is not fatal:
+            warnings.warn(f"Passed over: {skipped}", stacklevel=4)
+    if fatal:
+        raise fatal
 
 
-def _by_step(logged: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    steps: dict[int, dict[str, Any]] = {}
-    for row in logged:
-        earlier = steps.setdefault(row["step"], row)
-        if earlier is not row:
-            same_attempt = earlier.get(_format.ATTEMPT) == row.get(_format.ATTEMPT)
-            steps[row["step"]] = earlier | row if same_attempt else row
-    for row in steps.values():
-        row.pop(_format.ATTEMPT, None)
-        if str in map(type, row.values()):
-            row.update({key: float(x) for key, x in row.items() if isinstance(x, str)})
-    return [steps[step] for step in sorted(steps)]
-
-
-def _read(folder: Path) -> Record:
-    meta = _format.read_meta(folder)
+def _read(folder: Path) -> Record | None:
+    try:
+        meta = _format.read_meta(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
     status = meta["status"]
-    if status == "running" and not _liveness.has_writer(folder):
+    if status == "running" and is_alive(folder, meta) is False:
         # It may have ended, or even been resumed, since the first look.
         earlier, meta = meta, _format.read_meta(folder)
-        status = "killed" if meta == earlier else meta["status"]
+        resumed = len(meta["attempts"]) > len(earlier["attempts"])
+        status = meta["status"] if resumed or meta["status"] != "running" else "killed"
     meta = _format.decode(meta)
     return Record(folder, meta["name"], status, meta["config"], meta)
 
 
-def _read_all(root: Root, prefix: str) -> list[Record]:
-    folders = (Path(root, name) for name in os.listdir(root) if name.startswith(prefix))  # noqa: PTH208
-    found = [_read(folder) for folder in folders if (folder / _format.META).is_file()]
+def _read_all(root: Path, prefix: str) -> list[Record]:
+    names = sorted(name for name in os.listdir(root) if name.startswith(prefix))  # noqa: PTH208
+    found = [record for _, record in readable(map(root.joinpath, names), _read) if record]
     return sorted(found, key=lambda record: record.meta["attempts"][0]["started"])
 
 
 def records(root: Root = "runs") -> list[Record]:
-    """Every run under `root`, oldest first."""
-    return _read_all(root, "")
+    """Every run under `root`, oldest first. A folder that cannot be read is named in a warning."""
+    return _read_all(path_of(root), "")
 
 
 def find(name: str, config: Mapping[str, Any], root: Root = "runs") -> list[Record]:
     """The runs with this name and config, oldest first."""
-    return _read_all(root, _format.folder_prefix(name, config)) if Path(root).is_dir() else []
+    root = path_of(root)
+    return _read_all(root, _format.folder_prefix(name, config)) if root.is_dir() else []

@@ -1,24 +1,21 @@
 """Writing a run."""
 
 import contextlib
-import json
 import operator
-import os
-import secrets
 import sys
-import threading
 import traceback
+import weakref
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, Self
 
-from . import _format, _liveness, _provenance, _records
+from . import _folders, _format, _provenance, _records
 from ._secrets import Masker
 from ._timers import Timers
+from ._writer import Meta, Writer
 
 _RESERVED = frozenset({"step", "run_id", _format.ATTEMPT})
-_to_json = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
+_STEP_LIMIT = 2**63 - 1
 
 
 def init(
@@ -42,30 +39,28 @@ def init(
         [[10.0, 0.3]]
     """
     config = {} if config is None else config
-    command = Masker().command(sys.orig_argv if command is None else command)
-    root = Path(root).absolute()
-    for record in reversed(_records.find(name, config, root) if resume else []):
-        if record.status != "finished" and (lock := _liveness.acquire(record.path)) is not None:
-            meta = _format.read_meta(record.path)
-            if meta["status"] != "finished":
-                return Run(record.path, meta, lock, command)
-            _liveness.release(lock)
-
-    prefix = _format.folder_prefix(name, config)
-    root.mkdir(parents=True, exist_ok=True)
-    folder = root / f"{prefix}{secrets.token_hex(6)}"
-    folder.mkdir()  # Fails, and so erases nothing, if the name is taken.
-    meta = {
+    if not isinstance(config, Mapping):
+        raise TypeError(f"config must be a mapping, not {type(config).__name__}")
+    if isinstance(command, str):
+        raise TypeError("command must be a list of arguments, not one string")
+    masker = Masker()
+    new = {
         "format_version": _format.VERSION,
         "name": name,
-        "config": _format.encode(config, "config"),
+        "config": masker.values(_format.encode(config, "config")),
         "notes": {},
         "timers": {},
         "attempts": [],
     }
-    lock = _liveness.acquire(folder)
-    assert lock is not None
-    return Run(folder, meta, lock, command)
+    attempt = {
+        "started": _now(),
+        "command": masker.command(sys.orig_argv if command is None else command),
+        **_provenance.describe(),
+    }
+    with _folders.claim(name, config, _records.path_of(root).absolute(), resume) as claim:
+        meta = claim.meta or new
+        meta["attempts"].append(attempt | {"locked": claim.lock is not None})
+        return Run(claim, meta, masker)
 
 
 def _now() -> str:
@@ -86,106 +81,97 @@ def _number(key: str, value: Any) -> float | str:
 class Run:
     """A run that is being written. `init` makes one.
 
+    Any thread, signal handler or forked child may use it.
+
     Attributes:
         path: The run's folder, which is also the place for its checkpoints.
         resumed: Whether it continues an earlier attempt.
-        timers: Each timer's seconds. Set them to turn the clocks back to a checkpoint.
     """
 
-    def __init__(self, path: Path, meta: dict[str, Any], lock: int, command: Sequence[str]) -> None:
-        self.path, self.resumed = path, bool(meta["attempts"])
-        self.timers: dict[str, float] = dict(meta["timers"])
-        self._meta, self._attempt, self._next_step = meta, len(meta["attempts"]), 0
-        self._timers = Timers(self.timers)
-        self._writing = threading.Lock()
-        with contextlib.ExitStack() as resources:
-            resources.callback(_liveness.release, lock)
-            self._file = resources.enter_context((path / _format.METRICS).open("ab", buffering=0))
-            if self.resumed:
-                self._recover()
-            meta["attempts"].append(
-                {"started": _now(), "command": command, **_provenance.describe()}
-            )
-            self._save(status="running", ended=None, error=None)
-            self._resources = resources.pop_all()
+    def __init__(self, claim: _folders.Claim, meta: Meta, masker: Masker) -> None:
+        self.path, self.resumed = claim.folder, claim.meta is not None
+        self._attempt, self._masker = len(meta["attempts"]) - 1, masker
+        rows = []
+        if self.resumed:
+            rows = _format.read_rows(self.path)
+            _format.mend_last_line(self.path)
+        last = rows[-1] if rows else {}
+        meta["timers"] = {name: last.get(f"{name}_seconds", 0.0) for name in meta["timers"]}
+        self._timers = Timers(meta["timers"])
+        next_step = max((row["step"] for row in rows), default=-1) + 1
+        self._writer = Writer(self.path, claim.lock, next_step, self._timers)
+        _format.write_meta(self.path, meta | {"status": "running", "ended": None, "error": None})
+        # Not at exit, where the user's own handler may yet finish the run.
+        weakref.finalize(self, self._writer.abandon).atexit = False
 
     @property
     def run_id(self) -> str:
         return self.path.name
 
+    @property
+    def timers(self) -> dict[str, float]:
+        """Each timer's seconds. Set them to turn the clocks back to a checkpoint."""
+        return self._timers.totals
+
+    @timers.setter
+    def timers(self, seconds: Mapping[str, float]) -> None:
+        self._timers.totals = dict(seconds)
+
     def log(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        """Append numbers, and each timer's `<name>_seconds`. `step` defaults to the next one.
+        """Append numbers, and each timer's `<name>_seconds`. `step` defaults to the highest plus 1.
 
         Once this returns, the row outlives the process. Calls for one step add to its row; after
         a resume, they replace the row that the earlier attempt left.
         """
-        row: dict[str, Any] = self._timers.columns() if self.timers else {}
+        row: dict[str, Any] = {}
+        if self._timers.totals:
+            row = {f"{name}_seconds": total for name, total in self._timers.seconds().items()}
         for key, value in metrics.items():
             if key in _RESERVED or not isinstance(key, str):
                 raise ValueError(f"{key!r} cannot be the name of a metric")
             row[key] = _format.spell(value) if type(value) is float else _number(key, value)
         if self._attempt:
             row[_format.ATTEMPT] = self._attempt
-        with self._writing:
-            if self._file.closed:
-                raise ValueError(f"run {self.run_id} has ended")
-            row["step"] = self._next_step if step is None else operator.index(step)
-            self._append(f"{_to_json(row)}\n".encode())
-            self._next_step = row["step"] + 1
+        if step is not None and abs(step := operator.index(step)) >= _STEP_LIMIT:
+            raise ValueError(f"step {step} does not fit in 64 bits")
+        self._writer.append(row, step)
 
     def timer(self, name: str) -> contextlib.AbstractContextManager[None]:
         """A `with` block whose time adds to the timer `name`. It waits for the GPU at both ends."""
         if name not in self.timers:
-            self.timers[name] = 0.0
-            self._save()  # A resume must know which columns are timers.
+            self._writer.update(lambda meta: meta["timers"].setdefault(name, 0.0))
+            self.timers.setdefault(name, 0.0)
         return self._timers.running(name)
 
-    def note(self, **facts: Any) -> None:
+    def note(self, /, **facts: Any) -> None:
         """Record facts that are not part of the config, such as a choice made at run time."""
-        self._save(notes=self._meta["notes"] | _format.encode(facts, "note"))
+        facts = self._masker.values(_format.encode(facts, "note"))
+        self._writer.update(lambda meta: meta["notes"].update(facts))
 
     def finish(self, error: BaseException | None = None) -> None:
-        """End the run: as finished, or, given an exception, as failed or killed."""
-        if self._file.closed:
-            return
-        with self._resources:
-            self._meta["attempts"][-1]["hardware"] = _provenance.hardware()
-            if error is None or (isinstance(error, SystemExit) and not error.code):
-                os.fsync(self._file.fileno())
-                self._save(status="finished", ended=_now())
-                return
+        """End the run: as finished, or, given an exception, as failed or killed.
+
+        In a forked child it ends only that child's logging, and leaves the status to the parent.
+        """
+        status, message = "finished", None
+        if error is not None and not (isinstance(error, SystemExit) and not error.code):
             status = "killed" if isinstance(error, KeyboardInterrupt) else "failed"
-            message = "".join(traceback.format_exception_only(error)).strip()
+            message = self._masker.message("".join(traceback.format_exception_only(error)).strip())
+
+        def change(meta: Meta) -> None:
+            meta.update(status=status, ended=_now(), error=message)
+            meta["timers"].update(self._timers.seconds())
+            meta["attempts"][-1]["hardware"] = _provenance.hardware()
+
+        try:
+            self._writer.end(change)
+        except (OSError, _format.FormatError):
             # On a full disk the first error is the one to report, and the run shows as killed.
-            with contextlib.suppress(OSError):
-                self._save(status=status, ended=_now(), error=message)
+            if status == "finished":
+                raise
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         self.finish(error)
-
-    def _save(self, **changes: Any) -> None:
-        self._meta |= changes | {"timers": dict(self.timers)}
-        _format.write_meta(self.path, self._meta)
-
-    def _append(self, line: bytes) -> None:
-        written = 0
-        try:
-            while written < len(line):
-                written += self._file.write(line[written:])
-        except OSError:
-            self._file.truncate(os.fstat(self._file.fileno()).st_size - written)
-            raise
-
-    def _recover(self) -> None:
-        """Mend a last line that was cut off, and continue the steps and timers of the last row."""
-        rows = _format.read_rows(self.path)
-        data = (self.path / _format.METRICS).read_bytes()
-        self._file.truncate(data.rfind(b"\n") + 1)
-        if len(rows) > sum(bool(line.strip()) for line in data.split(b"\n")[:-1]):
-            self._append(data.rpartition(b"\n")[2] + b"\n")
-        last = rows[-1] if rows else {}
-        self._next_step = last.get("step", -1) + 1
-        self.timers.update({name: last.get(f"{name}_seconds", 0.0) for name in self.timers})

@@ -6,12 +6,16 @@ from typing import Any
 
 MASK = "***"
 _SURE = re.compile(
-    r"(pass(word|wd|phrase)|secret|credentials?|authorization|(^|_)(pwd|auth)|^token"
+    r"(pass(word|wd|phrase)|secret|authorization|^token"
     r"|(api|access|secret|private|auth|account|license|wandb)_?key"
     r"|(api|access|secret|private|auth|bearer|refresh|session|hf|hub|github)_?token)$"
 )
 _ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]+)["']?\s*[=:]\s*""")
-_URL_LOGIN = re.compile(r"(?<=://)[^/\s]+(?=@)")
+_IN_URL = re.compile(  # What stands before the secret, and the secret.
+    r"(://[^/\s:@]*:|https?://(?=[\w-]{16,}@))([^/\s]+)(?=@)"
+    r"|([?&][\w-]*(?:token|password|secret|api_?key|signature)=)([^&\s]+)",
+    re.IGNORECASE,
+)
 _LONG_AND_PLAIN = re.compile(r"[\w.+/=~-]{16,}")
 
 
@@ -25,7 +29,9 @@ def _is_sure(name: str) -> bool:
 
 def _is_likely(name: str) -> bool:
     """`neptune_token` is a secret, but `pad_token` is a piece of text."""
-    return _is_sure(name) or bool(re.search(r"token$|(^|_)pass$", _normal(name)))
+    return _is_sure(name) or bool(
+        re.search(r"(token|credentials?|(^|_)(pass|pwd|auth))$", _normal(name))
+    )
 
 
 class Masker:
@@ -56,24 +62,24 @@ class Masker:
             return value
         if _is_sure(name) or (_is_likely(name) and _LONG_AND_PLAIN.fullmatch(value)):
             return self._hide(value)
-        return self._logins(value)
+        return self._urls(value)
 
     def message(self, text: str) -> str:
         for secret in sorted(self._seen, key=len, reverse=True):
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", MASK, text)
-        return self._logins(text)
+        return self._urls(text)
 
     def _line(self, text: str) -> str:
         """Where a secret ends inside an argument cannot be known, so the rest of its line goes."""
-        text = self._logins(text)
+        text = self._urls(text)
         for match in _ASSIGNMENT.finditer(text):
             if _is_likely(match[1]):
                 secret, newline, rest = text[match.end() :].partition("\n")
                 return text[: match.end()] + self._hide(secret) + newline + self._line(rest)
         return text
 
-    def _logins(self, text: str) -> str:
-        return _URL_LOGIN.sub(lambda match: self._hide(match[0]), text)
+    def _urls(self, text: str) -> str:
+        return _IN_URL.sub(lambda m: (m[1] or m[3]) + self._hide(m[2] or m[4]), text)
 
     def _hide(self, secret: str) -> str:
         if secret:

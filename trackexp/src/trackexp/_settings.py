@@ -66,5 +66,6 @@ def differing(settings: Sequence[Settings]) -> list[str]:
 def unknown(kind: str, name: str, known: Collection[str]) -> ValueError:
     """The error for a name that no run has, with those that the user may have meant."""
     close = difflib.get_close_matches(name, known)
-    hint = f"Did you mean {' or '.join(map(repr, close))}?" if close else f"There are {[*known]}."
+    hint = f"Did you mean {' or '.join(map(repr, close))}?"
+    hint = hint if close else f"They have {', '.join(known)}."
     return ValueError(f"no run has the {kind} {name!r}. {hint}")

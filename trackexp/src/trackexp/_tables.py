@@ -1,9 +1,9 @@
 """Stored runs as pandas tables."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ._records import Record, Root, records
+from ._records import Record, Root, readable, records
 from ._settings import OWN, settings_of
 
 if TYPE_CHECKING:
@@ -33,13 +33,9 @@ def read_runs(root: Root = "runs") -> "pd.DataFrame":
 
 def read_metrics(root: Root = "runs") -> "pd.DataFrame":
     """A row per run and step: `run_id`, `step`, and a column per metric."""
-    return metrics_of(records(root))
-
-
-def metrics_of(runs: Iterable[Record]) -> "pd.DataFrame":
     rows, run_ids = [], []
-    for run in runs:
-        rows += (own := run.rows())
+    for run, own in readable(records(root), Record.rows):
+        rows += own
         run_ids += [run.run_id] * len(own)
     table = frame(rows, ["step"])
     table.insert(0, "step", table.pop("step"))
