@@ -258,6 +258,22 @@ def test_timers_wait_for_every_gpu_in_use(tmp_path, monkeypatch):
             assert waits == [1, 3]
 
 
+def test_a_timer_stops_if_its_wait_for_the_gpu_is_interrupted(tmp_path, monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
+
+    def interrupted():
+        clock[0] += 1
+        raise KeyboardInterrupt
+
+    with trackexp.init("a", root=tmp_path) as run:
+        with pytest.raises(KeyboardInterrupt), run.timer("train"):
+            monkeypatch.setattr(trackexp._timers, "_settled_time", interrupted)
+        clock[0] += 100
+        run.log({})
+    assert only(tmp_path).rows() == [{"train_seconds": 1, "step": 0}]
+
+
 def test_large_integers_beside_gaps_keep_their_digits(tmp_path):
     for own in ({"seed": 2**62 + 1}, {}):
         with trackexp.init("a", own, tmp_path) as run:

@@ -46,14 +46,22 @@ class Timers:
         try:
             yield
         finally:
-            now = _settled_time()
-            with self._guard:
-                self._latest = max(self._latest, now)
-                self.totals.setdefault(name, 0.0)
-                self._open[name] -= 1
-                if not self._open[name]:
-                    self.totals[name] += self._latest - self._starts[name]
-                    del self._starts[name]
+            try:
+                now = _settled_time()
+            except BaseException:  # Such as Ctrl-C during the wait for the GPU.
+                now = time.perf_counter()
+                raise
+            finally:
+                self._leave(name, now)
+
+    def _leave(self, name: str, now: float) -> None:
+        with self._guard:
+            self._latest = max(self._latest, now)
+            self.totals.setdefault(name, 0.0)
+            self._open[name] -= 1
+            if not self._open[name]:
+                self.totals[name] += self._latest - self._starts[name]
+                del self._starts[name]
 
     def seconds(self) -> dict[str, float]:
         """Each timer's total, with the part of an open block that has passed."""
