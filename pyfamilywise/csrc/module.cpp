@@ -54,15 +54,27 @@ PyObject* run(Kernel kernel) {
   return done ? Py_NewRef(Py_None) : PyErr_NoMemory();
 }
 
-Problem read_problem(const Record& record) {
-  const Record spec = record["spec"], loss = spec["loss"];
-  Problem p;
+// A problem with its options alone. They seldom change between calls, so the last are kept. The
+// GIL guards them, and they are never freed, since Python may be gone by then.
+Problem read_options(Record spec) {
+  static Record& last_spec = *new Record(Py_None);
+  static Problem last;
+  if (spec.equals(last_spec)) return last;
+  const Record loss = spec["loss"];
+  Problem p{};
   p.exponential = loss["exponential"].flag();
   p.uniform = loss["uniform"].flag();
   p.target_aware = loss["target_aware"].flag();
   p.mass = spec["mass"].real();
   p.ignore_index = spec["ignore_index"].integer();
   p.smoothing = spec["smoothing"].real();
+  p.wide = spec["wide"].flag();
+  std::swap(last_spec, spec);
+  return last = p;
+}
+
+Problem read_problem(const Record& record) {
+  Problem p = read_options(record["spec"]);
   p.logits = record["logits"].tensor();
   p.rows = p.logits.outer * p.logits.inner, p.classes = p.logits.classes;
   p.labels = record["labels"].address<int64_t>();
@@ -72,7 +84,6 @@ Problem read_problem(const Record& record) {
   p.support = record["support"].address<uint32_t>();
   p.capacity =
       std::max<int64_t>(record["width"].integer() - 1, 0);  // A list starts with its length.
-  p.wide = record["wide"].flag();
   p.threads = record["threads"].integer();
   return p;
 }

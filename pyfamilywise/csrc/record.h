@@ -22,6 +22,9 @@ class Record {
     return {PyObject_GetAttr(object_.get(), interned(name)), Owned{}};
   }
   bool none() const { return object_.get() == Py_None; }
+  bool equals(const Record& other) const {
+    return checked(PyObject_RichCompareBool(object_.get(), other.object_.get(), Py_EQ));
+  }
   bool flag() const { return checked(PyObject_IsTrue(object_.get())); }
   int64_t integer() const { return checked(PyLong_AsLongLong(object_.get())); }
   double real() const { return checked(PyFloat_AsDouble(object_.get())); }

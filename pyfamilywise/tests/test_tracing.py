@@ -11,6 +11,7 @@ import pytest
 import torch
 from oracle import LOSSES, make_target
 from torch import func, fx, nn
+from torch._dynamo import compiled_autograd
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
@@ -166,6 +167,21 @@ def test_forward_mode_twice(loss):
     with torch.no_grad():
         assert_close(func.jacfwd(func.jacfwd(function))(z), wanted)
     assert_close(func.jacrev(func.jacfwd(function))(z), wanted)
+
+
+def test_compiled_autograd():
+    torch.compiler.reset()
+    logits, labels, _ = batch()
+
+    def gradient(context):
+        leaf = logits.clone().requires_grad_()
+        value = fw.familywise_loss(leaf, labels) + fw.sparsemax(leaf).square().sum()
+        with context:
+            value.backward()
+        return leaf.grad
+
+    compiled = compiled_autograd._enable(torch.compile(backend="aot_eager"))
+    assert_close(gradient(compiled), gradient(contextlib.nullcontext()))
 
 
 def test_a_graph_refuses_tensors_that_it_cannot_read():

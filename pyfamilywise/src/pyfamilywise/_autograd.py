@@ -30,20 +30,20 @@ class _Eager(Function):
     ) -> Tensor:
         loss, state, support, divisor = method.forward(spec, logits, target, weight)
         # The backward pass frees the saved tensors. What sits on `ctx` lives as long as the loss.
-        if isinstance(divisor, Tensor):
+        if type(divisor) is Tensor:
             ctx.save_for_backward(logits, target, weight, state, support, divisor)
             ctx.call = spec, method, None
         else:
-            ctx.save_for_backward(logits, target, weight, state, support)
+            ctx.save_for_backward(logits, target, weight, state, support, None)
             ctx.call = spec, method, divisor
         return loss
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Gradients:
         spec, method, divisor = ctx.call
-        logits, target, weight, state, support, *rest = ctx.saved_tensors
-        if rest:
-            divisor = rest[0]
+        logits, target, weight, state, support, on_device = ctx.saved_tensors
+        if divisor is None:
+            divisor = on_device
         # A kernel's output can be neither differentiated nor traced.
         if torch.is_grad_enabled() or _private.is_traced(upstream):
             by_logits = _formulas.gradient(spec, logits, target, weight, state, upstream / divisor)

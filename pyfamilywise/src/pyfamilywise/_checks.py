@@ -81,8 +81,9 @@ def check_temperature(temperature: float) -> float:
 
 def checked_spec(spec: Spec) -> Spec:
     check_options(spec.ignore_index, spec.reduction, spec.smoothing)
-    temperature = check_temperature(spec.temperature)
-    return spec if type(spec.temperature) is float else spec._replace(temperature=temperature)
+    if type(temperature := spec.temperature) is float and _COLDEST <= temperature <= _HOTTEST:
+        return spec
+    return spec._replace(temperature=check_temperature(temperature))
 
 
 def check_sparse_grad(sparse_grad: bool, label_smoothing: float, proportions: bool = False) -> None:

@@ -8,9 +8,16 @@ from torch import Tensor
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import Function, forward_ad
 from torch.autograd.function import _SingleLevelFunction
+from torch.compiler import is_compiling
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 _PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
+# Looked up once, because every eager call asks them.
+_transforms_active = torch._C._are_functorch_transforms_active
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_is_included = torch._C._dispatch_tls_is_dispatch_key_included
+_is_jit_tracing = torch._C._is_tracing
+has_storage = torch._C._has_storage  # An upstream gradient has none under `is_grads_batched`.
 
 
 def is_traced(*tensors: Tensor | None) -> bool:
@@ -20,11 +27,12 @@ def is_traced(*tensors: Tensor | None) -> bool:
     work, and for tensors whose values do not lie in their own memory.
     """
     if (
-        torch.compiler.is_compiling()
-        or is_transformed()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
-        or torch._C._is_tracing()
+        is_compiling()
+        or _transforms_active()
+        or forward_ad._current_level >= 0
+        or _dispatch_modes()
+        or _is_included(_PRE_DISPATCH)
+        or _is_jit_tracing()
     ):
         return True
     for tensor in tensors:
@@ -40,7 +48,7 @@ def is_traced(*tensors: Tensor | None) -> bool:
 
 def is_transformed() -> bool:
     """Whether a transform of `torch.func`, or forward-mode autograd, is at work."""
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return _transforms_active() or forward_ad._current_level >= 0
 
 
 def is_differentiating() -> bool:
@@ -53,11 +61,6 @@ def needs_derivative(tensors: Sequence[Tensor | None]) -> bool:
     return forward_ad._current_level >= 0 or (
         torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
     )
-
-
-def has_storage(tensor: Tensor) -> bool:
-    """An upstream gradient has none under `is_grads_batched`."""
-    return torch._C._has_storage(tensor)
 
 
 def assert_on_device(condition: Tensor, message: str) -> None:
@@ -112,6 +115,7 @@ def autograd_node(name: str, backward: Callable[..., Any], jvp: Callable[..., An
             return jvp(ctx.context, saved, tangents), *[None] * (len(saved) - len(tangents))
 
     methods: dict[str, Any] = {"forward": forward, "backward": pull, "jvp": push}
+    methods["_compiled_autograd_key"] = Function._compiled_autograd_key
     node: Any = type(
         name, (_SingleLevelFunction,), {k: staticmethod(f) for k, f in methods.items()}
     )

@@ -40,6 +40,10 @@ class Spec(NamedTuple):
         return _LOSSES[self.name]
 
     @property
+    def wide(self) -> bool:
+        return self.dtype is torch.float64
+
+    @property
     def mass(self) -> float:
         """What the logits' excess over the threshold sums to."""
         return _LOSSES[self.name].mass * self.temperature

@@ -38,7 +38,6 @@ class Problem(NamedTuple):
     state: Tensor
     support: Tensor | None
     width: int  # Of each row's record of its support.
-    wide: bool  # Whether sums are kept in float64.
     threads: int
 
 
@@ -56,7 +55,7 @@ def problem(
             labels = target.contiguous()
         else:
             proportions = view(target)
-    return Problem(
+    fields = (
         spec,
         view(logits),
         labels,
@@ -65,6 +64,6 @@ def problem(
         state.contiguous(),
         None if support is None else support.contiguous(),
         0 if support is None else support.shape[-1],
-        spec.dtype is torch.float64,
         torch.get_num_threads(),
     )
+    return tuple.__new__(Problem, fields)  # In half the time of `Problem(*fields)`.
