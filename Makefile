@@ -2,22 +2,21 @@
 #   DATA_DIR   where the data sets live
 #   DOWNLOAD   false never downloads a data set
 #   PROFILE    paper, quick, or (CIFAR-100 only) cpu
-#   ARGS       more Hydra overrides for a sweep, such as hydra/launcher=slurm
+#   ARGS       more Hydra overrides for a sweep, such as hydra/launcher=slurm or reuse=true
+#   RUNS_DIR   where the runs go
 #   PYTHON     an interpreter that already has the project, to use instead of .venv
 
 export DATA_DIR ?= data
 export DOWNLOAD ?= true
 PROFILE ?= paper
 PYTHON ?= .venv/bin/python
-EXPERIMENTS := support timing mnist uci proportions language cifar100
+# An experiment has a config and a module of the same name, and may have an extra in pyproject.toml.
+MODULES := $(wildcard $(patsubst configs/%.yaml,experiments/%.py,$(wildcard configs/*.yaml)))
+EXPERIMENTS := $(basename $(notdir $(MODULES)))
+extras = $(if $(QUICK),,$(filter $1,$(shell sed -n 's/ = \[.*//p' pyproject.toml)))
 
 QUICK = $(filter quick,$(PROFILE))
-RUNS_DIR ?= runs$(if $(QUICK),/quick)
-PUBLISH = $(PYTHON) -m scripts.publish $(if $(QUICK),--results results/quick --figures figures/quick)
-HAS_GPU = $(shell $(PYTHON) -c "import torch; print('yes' * torch.cuda.is_available())")
-PLAN = $(PYTHON) -m scripts.plan --profile $(PROFILE)
-# Without a GPU, CIFAR-100 falls back to its reduced recipe.
-profile_of = $(if $(and $(filter cifar100-paper,$1-$(PROFILE)),$(if $(HAS_GPU),,none)),cpu,$(PROFILE))
+REPRODUCE = $(PYTHON) -m scripts.reproduce profile=$(PROFILE) $(if $(RUNS_DIR),"runs_dir='$(RUNS_DIR)'")
 # What a target needs installed: nothing, if PYTHON is the user's own.
 installed = $(if $(filter .venv/bin/python,$(PYTHON)),$(addprefix .venv/.has-,$1))
 NATIVE := $(shell find pyfamilywise/csrc -type f) pyfamilywise/CMakeLists.txt
@@ -30,40 +29,25 @@ NATIVE := $(shell find pyfamilywise/csrc -type f) pyfamilywise/CMakeLists.txt
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F '"""' 'FNR == 1 {split(FILENAME, name, "[/.]"); printf "  %-16s %s\n", name[2], $$2}' $(MODULES)
 
-reproduce-quick: ## Every experiment, small and on stand-in data, into results/quick and figures/quick
-	@$(MAKE) --no-print-directory reproduce-all PROFILE=quick
+reproduce-quick: PROFILE = quick
+reproduce-quick: $(call installed,dev) ## Every experiment, small and on stand-in data, into results/quick and figures/quick
+	@$(REPRODUCE) $(ARGS)
 
-reproduce-all: $(call installed,dev $(if $(QUICK),,language)) ## Every experiment, figure and table. Stop and rerun at will
-	@$(PLAN) $(EXPERIMENTS)
-	@$(call run_and_publish,$(EXPERIMENTS))
+reproduce-all: $(call installed,dev $(call extras,$(EXPERIMENTS))) ## Every experiment, figure and table. Stop and rerun at will
+	@$(REPRODUCE) $(ARGS)
 
-support: ## Figure 3: the size of the support
-timing: ## Figures 2 and 4: the time of loss and gradient
-mnist: ## Figure 5: MNIST with GDTUO
-uci: ## Table 1: the UCI collection with Prodigy
-proportions: ## The slides' table: label proportion estimation
-language: $(call installed,dev $(if $(QUICK),,language)) ## Fine-tuning distilgpt2 with the fused output layer
-cifar100: ## Figures 1, 6 and 7: CIFAR-100 with DoG
-$(EXPERIMENTS): $(call installed,dev)
-	@$(PLAN) $@
-	@$(call run_and_publish,$@)
+.SECONDEXPANSION:
+$(EXPERIMENTS): $$(call installed,dev $$(call extras,$$@))
+	@$(REPRODUCE) $@ $(ARGS)
 
-# A failure stops nothing: the rest is run and published, and the last lines say what is missing.
-run_and_publish = status=0; \
-	rm -f $(foreach name,$1,"$(RUNS_DIR)/$(name).missing"); \
-	$(MAKE) --no-print-directory -k $(addprefix run-,$1) || status=1; \
-	$(PUBLISH) || status=1; \
-	cat $(foreach name,$1,"$(RUNS_DIR)/$(name).missing") || status=1; \
-	exit $$status
-
-$(addprefix run-,$(EXPERIMENTS)): run-%:
-	@profile=$(call profile_of,$*); \
-	$(PYTHON) -m experiments.sweep $* profile=$$profile "runs_dir='$(RUNS_DIR)'" $(ARGS); status=$$?; \
-	$(PYTHON) -m scripts.collect $* --profile $$profile --runs "$(RUNS_DIR)" && exit $$status
+# Runs and collects an experiment, and draws nothing.
+$(addprefix run-,$(EXPERIMENTS)): run-%: $$(call installed,dev $$(call extras,$$*))
+	@$(REPRODUCE) $* --no-publish $(ARGS)
 
 figures: $(call installed,dev) ## Redraw every figure and table, and the report, from results/ alone
-	@$(PUBLISH)
+	@$(PYTHON) -m scripts.publish $(if $(QUICK),--results results/quick --figures figures/quick)
 
 data: $(call installed,dev) ## Download the data sets into DATA_DIR
 	@$(PYTHON) -m experiments.download

@@ -1,10 +1,12 @@
 defaults:
   - base
   - loss: familywise
+  - optimizer: prodigy
   - _self_
 
 experiment: language
-model: distilbert/distilgpt2 # A name on huggingface.co, or a folder.
+# A name on huggingface.co, a folder, or `tiny` for a small byte-level model.
+model: ${by_profile:{paper:distilbert/distilgpt2,quick:tiny}}
 text: null # A UTF-8 file. The default is Python's reference topics.
 context: ${by_profile:{paper:128,quick:32}}
 batch_size: 4
@@ -12,10 +14,14 @@ steps: ${by_profile:{paper:100,quick:40}}
 test_every: 10
 held_out_share: 0.05 # For calibration, and again for testing,
 held_out_windows: 32 # up to this many contexts.
-optimizer:
-  _target_: prodigyopt.Prodigy
-  slice_p: 11 # The package's advice for large models: it adapts on every 11th weight.
+device: cpu
+averager: null
+stepper:
+  # Prodigy's advice for large models: it adapts on every 11th weight.
+  slice_p: ${by:optimizer,{prodigy:11}}
 
+plan: {position: 70, minutes: 24}
+results: {labels: [loss, seed], metric: test_accuracy}
 sweeps:
   fine_tuning:
     alone: true

@@ -1,6 +1,7 @@
 defaults:
   - base
   - loss: familywise
+  - optimizer: gdtuo
   - _self_
 
 experiment: mnist
@@ -9,9 +10,9 @@ hidden: 128
 last_tanh: true
 batch_size: 256
 epochs: 5
-lr: 1.0e-3
-hyper_lr: 1.0e-5
 tests_per_epoch: 5
+device: cpu
+averager: null
 
 sources:
   url: https://ossci-datasets.s3.amazonaws.com/mnist
@@ -21,6 +22,8 @@ sources:
     t10k-images-idx3-ubyte: md5:9fb629c4189551a2d022fa330f9573f3
     t10k-labels-idx1-ubyte: md5:ec29112dd5afa0611ce80d1b7f02629c
 
+plan: {position: 40, minutes: 5}
+results: {labels: [loss, last_tanh, seed], metric: test_accuracy}
 sweeps:
   recipe:
     alone: true

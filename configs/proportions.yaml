@@ -4,7 +4,7 @@ defaults:
   - _self_
 
 experiment: proportions
-dataset: emotions
+dataset: ${by_profile:{paper:emotions,quick:dense}}
 strengths: [1.0e-4, 1.0e-3, 1.0e-2, 1.0e-1, 1.0, 1.0e+1, 1.0e+2, 1.0e+3, 1.0e+4] # Lambda.
 validation_share: 0.25
 test_share: 0.25 # For a set that has no split.
@@ -31,8 +31,10 @@ sources:
     ecthr_a: {files: [ecthr_a_lexglue_tfidf_train.svm.bz2, ecthr_a_lexglue_tfidf_test.svm.bz2]}
     unfair: {files: [unfair_tos_lexglue_tfidf_train.svm.bz2, unfair_tos_lexglue_tfidf_test.svm.bz2]}
 
+plan: {position: 60, minutes: 3}
+results: {labels: [dataset, loss], metric: test_error}
 sweeps:
   table:
     grid:
-      dataset: ${by_profile:{paper:${oc.dict.keys:sources.datasets},quick:[dense,sparse]}}
+      dataset: ${by_profile:{paper:${keys:${sources.datasets}},quick:[dense,sparse]}}
       loss: [sparsemax, fitzpatrick_sparsemax, logistic, fitzpatrick_logistic]

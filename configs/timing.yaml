@@ -25,8 +25,15 @@ costs: # The slides' four losses, on proportions over a few labels.
 threads: 2
 force: true # A timing is never reused.
 
+plan: {position: 10, minutes: 4}
+results: {labels: [device], part: device}
 sweeps:
   devices:
     alone: true
     grid:
-      device: ${devices:}
+      device: [cpu]
+  gpu:
+    alone: true
+    needs_gpu: true
+    grid:
+      device: [cuda]

@@ -4,18 +4,17 @@ import itertools
 import math
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 import torch
-from hydra.utils import instantiate
-from omegaconf import DictConfig
+from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 
 import pyfamilywise
 import trackexp
 
-from .base import app, checkpoints, training
-from .base.errors import ExperimentError
+from .base import app, checkpoints, criterion, progress, schema, training
+from .base.optimizer import Optimizer
 from .data import images
 from .data.augment import Batches
 from .models.resnet import resnet18
@@ -23,19 +22,31 @@ from .models.resnet import resnet18
 RESUMES = True
 
 
-def files(config: DictConfig) -> list[Path]:
+class Config(schema.Trained):
+    epochs: PositiveInt
+    batch_size: PositiveInt
+    width: PositiveInt
+    stem_stride: PositiveInt
+    padding: NonNegativeInt
+    precision: Literal["auto", "float32", "bfloat16"]
+    max_steps: PositiveInt | None
+
+    def unread(self) -> dict[str, str]:
+        return {key: reason for key, reason in super().unread().items() if key != "averager"}
+
+
+def files(config: Config) -> list[Path]:
     return [] if config.stand_in else images.cifar100_files(config)
 
 
-def run(config: DictConfig, run: trackexp.Run) -> None:
-    device = training.require_device(
-        config.device, "Use profile=cpu, or device=cpu if you can wait."
-    )
+def run(config: Config, run: trackexp.Run) -> None:
+    device = torch.device(config.device)
     train, test = (
         images.digits(enlarged=True) if config.stand_in else images.read_cifar100(*files(config))
     )
     batches = Batches(train, test, config.padding, device)
-    steps = config.max_steps or math.ceil(len(train.labels) / config.batch_size)
+    steps = math.ceil(len(train.labels) / config.batch_size)
+    steps = min(steps, config.max_steps or steps)
     precision = _precision(config.precision, device)
     run.note(precision=precision)
     autocast = torch.autocast(device.type, torch.bfloat16, enabled=precision == "bfloat16")
@@ -43,25 +54,20 @@ def run(config: DictConfig, run: trackexp.Run) -> None:
 
     model = resnet18(int(train.labels.max()) + 1, config.width, config.stem_stride)
     model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    criterion = instantiate(config.criterion)
-    optimizer = instantiate(config.stepper, list(model.parameters()))
-    parts: dict[str, Any] = {"model": model, "optimizer": optimizer}
-    if config.averager:
-        parts["averager"] = instantiate(config.averager, _partial_=True)(model)
-    if config.schedule:
-        schedule = instantiate(config.schedule, _partial_=True)
-        parts["schedule"] = schedule(optimizer, total_steps=steps * config.epochs)
+    body, head = model[:-1], model[-1]
+    loss_of = criterion.on_features(config)
+    optimizer = Optimizer(config, model, steps * config.epochs)
 
     def train_step(inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         with autocast:
-            features = model[:-1](inputs)
-        logits = model[-1](features.float())  # Rounded logits would tie, and move the support.
-        loss = criterion(logits, labels)
-        optimizer.zero_grad()
+            features = body(inputs)
+        features = features.float()  # Rounded logits would tie, and move the support.
+        loss = loss_of(features, head, labels)
         loss.backward()
-        for part in list(parts.values())[1:]:
-            part.step()
-        return loss.detach(), logits.detach()
+        with torch.no_grad():
+            logits = head(features)
+        optimizer.step()
+        return loss.detach(), logits
 
     def accuracy(network: torch.nn.Module) -> float:
         network.eval()
@@ -72,40 +78,37 @@ def run(config: DictConfig, run: trackexp.Run) -> None:
     run.timers.clear()
     if checkpoint.exists():
         state = checkpoints.load(checkpoint)
-        for name, part in parts.items():
-            part.load_state_dict(state[name])
-        for group in optimizer.param_groups:  # Loading leaves DoG's running sums on the CPU.
-            group.update({key: x.to(device) for key, x in group.items() if isinstance(x, Tensor)})
+        model.load_state_dict(state["model"])
+        optimizer.load_state_dict(state)
         done = state["epoch"]
         run.timers.update(state["timers"])
 
-    for epoch in training.progress(
-        range(done + 1, config.epochs + 1), f"{config.loss}, seed {config.seed}"
-    ):
+    bar = progress.bar(range(done + 1, config.epochs + 1), f"{config.loss}, seed {config.seed}")
+    for epoch in bar:
         model.train()
+        # So that a loss that samples draws the same after a resume.
+        torch.manual_seed(training.generator(config.seed, epoch, 1).initial_seed())
         shuffled = batches.train(config.batch_size, training.generator(config.seed, epoch))
-        try:
-            with run.timer("train"):
-                losses, logits = zip(
-                    *itertools.starmap(train_step, itertools.islice(shuffled, steps)), strict=True
-                )
-        except AssertionError as error:  # This is how DoG reports a NaN.
-            raise ExperimentError(f"the run diverged in epoch {epoch}: {error}") from None
+        with run.timer("train"):
+            losses, logits = zip(
+                *itertools.starmap(train_step, itertools.islice(shuffled, steps)), strict=True
+            )
         loss = torch.stack(losses).mean()
         training.require_finite(loss, f"epoch {epoch}")
-        group = optimizer.param_groups[0]
         metrics = {
             "train_loss": loss,
             "test_accuracy": accuracy(model),
-            "step_size": group["eta"][0] if "eta" in group else group["lr"],
+            "step_size": optimizer.step_size,
             **_support_sizes(logits),
         }
-        if "averager" in parts:
-            metrics["averaged_test_accuracy"] = accuracy(parts["averager"].averaged_model)
+        if optimizer.averager:
+            metrics["averaged_test_accuracy"] = accuracy(optimizer.averager.averaged_model)
         # Logged before it is saved: an epoch that a kill makes us repeat replaces its row.
         run.log(metrics, step=epoch)
-        states = {name: part.state_dict() for name, part in parts.items()}
-        checkpoints.save(checkpoint, states | {"epoch": epoch, "timers": dict(run.timers)})
+        bar.set_postfix(loss=loss.item(), accuracy=metrics["test_accuracy"])
+        if optimizer.can_be_saved:
+            state = {"model": model.state_dict(), "epoch": epoch, "timers": dict(run.timers)}
+            checkpoints.save(checkpoint, state | optimizer.state_dict())
 
 
 def _precision(asked: str, device: torch.device) -> str:

@@ -2,26 +2,23 @@
 
 import sys
 
-from .base import declared, lifecycle
-from .base.errors import MissingDataError
+from .base.errors import as_messages
+from .driver import composing, declared, overrides, summary, sweeping
+from .driver.launching import Outcome
 
 
 def main() -> None:
-    missing: dict[str, bool] = {}
-    for experiment in ("mnist", "cifar100", "uci", "proportions"):
-        by_set = {
-            settings.get("dataset"): settings
-            for _, settings in declared.runs(experiment, sys.argv[1:])
-        }
-        for settings in by_set.values():
-            try:
-                lifecycle.identity(settings)
-            except MissingDataError as error:
-                missing[str(error)] = error.optional
-    for message, optional in missing.items():
-        print(f"missing{' (optional)' * optional}: {message}", file=sys.stderr)
-    sys.exit(0 if all(missing.values()) else 1)
+    given, outcomes = [overrides.standard(override) for override in sys.argv[1:]], []
+    for experiment in composing.names():
+        if composing.written(experiment).sources:
+            composer = composing.Composer(experiment)
+            stages, names = declared.stages(composer, given)
+            for job in (job for name in names for job in stages[name].jobs(composer, given)):
+                if isinstance(first := next(sweeping.planned(job)), Outcome):
+                    outcomes.append((job.runs[0], first))
+    sys.exit(0 if summary.report(summary.problems(outcomes)) else 1)
 
 
 if __name__ == "__main__":
-    main()
+    with as_messages():
+        main()

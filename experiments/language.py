@@ -4,16 +4,16 @@ import math
 from pathlib import Path
 
 import torch
-from hydra.utils import get_method, instantiate
-from omegaconf import DictConfig
+from pydantic import PositiveInt
 from scipy import optimize
 from torch import Tensor
 
 import pyfamilywise
 import trackexp
 
-from .base import app, stopwatch, training
+from .base import app, criterion, progress, schema, stopwatch, training
 from .base.errors import ExperimentError
+from .base.optimizer import Optimizer
 from .data import text
 from .models import language
 from .models.language import LanguageModel
@@ -21,7 +21,22 @@ from .models.language import LanguageModel
 _ROWS_AT_ONCE = 256  # Bounds the logits that evaluation holds.
 
 
-def files(config: DictConfig) -> list[Path]:
+class Config(schema.Trained):
+    model: str
+    text: schema.Name | None
+    context: PositiveInt
+    batch_size: PositiveInt
+    steps: PositiveInt
+    test_every: PositiveInt
+    held_out_share: schema.Share
+    held_out_windows: PositiveInt
+
+    @property
+    def fuses(self) -> bool:
+        return self.fused_criterion is not None or super().fuses
+
+
+def files(config: Config) -> list[Path]:
     return [text.source(config.text)]
 
 
@@ -78,18 +93,20 @@ def _calibrated(model: LanguageModel, calibration: Tensor, test: Tensor) -> dict
     return {"temperature": math.exp(best), "perplexity": math.exp(surprise(best, logits_of(test)))}
 
 
-def run(config: DictConfig, run: trackexp.Run) -> None:
-    model = language.tiny() if config.stand_in else language.pretrained(config.model)
+def run(config: Config, run: trackexp.Run) -> None:
+    model = language.tiny() if config.model == "tiny" else language.pretrained(config.model)
+    model.module.to(config.device)
     parts = text.split(text.read(config.text), config.held_out_share)
-    train = _windows(model.encode(parts[0]), config.context, config.batch_size)
+    train = _windows(model.encode(parts[0]), config.context, config.batch_size).to(config.device)
     calibration, test = (
-        _windows(model.encode(part), config.context, 1)[: config.held_out_windows]
+        _windows(model.encode(part), config.context, 1)[: config.held_out_windows].to(config.device)
         for part in parts[1:]
     )
     run.note(train_tokens=train[:, 1:].numel(), test_tokens=test[:, 1:].numel())
-    criterion, head = instantiate(config.criterion), model.head
-    fused = get_method(config.fused_criterion) if config.fused_criterion else None
-    optimizer = instantiate(config.optimizer, list(model.module.parameters()))
+    loss_of, optimizer = (
+        criterion.on_features(config),
+        Optimizer(config, model.module, config.steps),
+    )
     epochs = math.ceil(config.steps * config.batch_size / len(train))
     order = torch.cat(
         [
@@ -99,25 +116,22 @@ def run(config: DictConfig, run: trackexp.Run) -> None:
     )
 
     run.log(_evaluate(model, test) | {"train_seconds": 0.0}, step=0)
-    for step in training.progress(range(1, config.steps + 1), f"{config.loss}, seed {config.seed}"):
+    bar = progress.bar(range(1, config.steps + 1), f"{config.loss}, seed {config.seed}")
+    for step in bar:
         model.module.train()
         stopwatch.reset_peak_memory()
         with run.timer("train"):
             batch = train[order[(step - 1) * config.batch_size : step * config.batch_size]]
             features, targets = model.features(batch[:, :-1]).flatten(0, 1), batch[:, 1:].flatten()
-            if fused:
-                loss = fused(features, head.weight, targets, linear_bias=head.bias)
-            else:
-                loss = criterion(head(features), targets)
+            loss = loss_of(features, model.head, targets)
             loss.backward()
             with run.timer("optimizer"):
                 optimizer.step()
-                optimizer.zero_grad()
         training.require_finite(loss, f"step {step}")
         if step % config.test_every == 0 or step == config.steps:
-            run.log(
-                {"peak_bytes": stopwatch.resident_bytes(peak=True), **_evaluate(model, test)}, step
-            )
+            metrics = {"peak_bytes": stopwatch.resident_bytes(peak=True), **_evaluate(model, test)}
+            run.log(metrics, step)
+            bar.set_postfix(loss=loss.item(), accuracy=metrics["test_accuracy"])
     run.log(_calibrated(model, calibration, test), config.steps)
 
 

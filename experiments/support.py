@@ -3,22 +3,31 @@
 from pathlib import Path
 
 import torch
-from omegaconf import DictConfig
+from pydantic import PositiveFloat, PositiveInt
 
 import pyfamilywise
 import trackexp
 
-from .base import app
+from .base import app, schema
 
 # What a row's `panel` says is being varied.
 KAPPA, SIGMA = range(2)
 
 
-def files(config: DictConfig) -> list[Path]:
+class Config(schema.Config):
+    """It trains nothing."""
+
+    classes: PositiveInt
+    sigma: PositiveFloat
+    decades: PositiveInt
+    rows: PositiveInt
+
+
+def files(config: Config) -> list[Path]:
     return []
 
 
-def run(config: DictConfig, run: trackexp.Run) -> None:
+def run(config: Config, run: trackexp.Run) -> None:
     classes = config.classes
 
     def gaussian(rows: int, sigma: float) -> torch.Tensor:

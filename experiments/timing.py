@@ -5,24 +5,43 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from hydra.utils import get_method
-from omegaconf import DictConfig
+from pydantic import PositiveInt
 
 import trackexp
 
-from .base import app, stopwatch, training
+from .base import app, progress, schema, stopwatch, targets
 
 # What a row's `panel` says is being varied.
 CLASSES, SIGMA, LOSSES = range(3)
 
 
-def files(config: DictConfig) -> list[Path]:
+class Costs(schema.Strict):
+    rows: PositiveInt
+    classes: PositiveInt
+    labels: PositiveInt
+    losses: list[str]
+
+
+class Config(schema.Config):
+    """It trains nothing, and times the functions under `methods`."""
+
+    device: schema.Device
+    rows: PositiveInt
+    repeats: PositiveInt
+    decades: PositiveInt
+    sigma_classes: PositiveInt
+    compile: bool
+    methods: dict[str, str]
+    costs: Costs
+
+
+def files(config: Config) -> list[Path]:
     return []
 
 
-def run(config: DictConfig, run: trackexp.Run) -> None:
-    device = training.require_device(config.device)
-    methods = {name: get_method(path) for name, path in config.methods.items()}
+def run(config: Config, run: trackexp.Run) -> None:
+    device = torch.device(config.device)
+    methods = {name: targets.locate(path) for name, path in config.methods.items()}
 
     def measure(
         panel: int,
@@ -42,7 +61,7 @@ def run(config: DictConfig, run: trackexp.Run) -> None:
     sizes = [round(10 ** (half / 2)) for half in range(2, 2 * config.decades + 1)]
     sigmas = [10 ** (half / 2) for half in range(2 * config.decades + 1)]
     points = [(CLASSES, k, k) for k in sizes] + [(SIGMA, config.sigma_classes, s) for s in sigmas]
-    for panel, classes, sigma in training.progress(points, "timing"):
+    for panel, classes, sigma in progress.bar(points, "timing"):
         if config.compile and (panel == CLASSES or sigma == sigmas[0]):
             torch.compiler.reset()
             methods["compiled_cross_entropy"] = torch.compile(
@@ -57,7 +76,7 @@ def run(config: DictConfig, run: trackexp.Run) -> None:
     logits = torch.randn(costs.rows, costs.classes, device=device)
     labels = torch.rand_like(logits).topk(costs.labels).indices
     proportions = torch.zeros_like(logits).scatter_(1, labels, 1 / costs.labels)
-    losses = {name: get_method(f"pyfamilywise.{name}_loss") for name in costs.losses}
+    losses = {name: targets.locate(f"pyfamilywise.{name}_loss") for name in costs.losses}
     measure(LOSSES, losses, logits, proportions, costs.classes)
 
 

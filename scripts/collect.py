@@ -4,143 +4,134 @@
 """
 
 import argparse
-import itertools
-import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
 import trackexp
-from experiments.base import config, declared, lifecycle
-from experiments.base.errors import ExperimentError, MissingDataError
+from experiments.base.errors import ExperimentError, as_messages
+from experiments.driver import composing, declared, lifecycle, overrides, summary, sweeping
+from experiments.driver.composing import Composer
+from experiments.driver.launching import Outcome
+from experiments.driver.lifecycle import Planned
 
-from .stored import PROFILES, read_csv, write_csv, write_text
+from .stored import Layout, labels, read_logged, read_runs, turn, write_csv
 
-
-class Layout(NamedTuple):
-    keys: list[str]  # What tells the runs apart.
-    step: str = "step"
-    part: str = "profile"  # Results with different values of this key stand side by side.
-
-
-LAYOUTS = {
-    "timing": Layout(["device"], part="device"),
-    "support": Layout(["seed"]),
-    "mnist": Layout(["loss", "last_tanh", "seed"]),
-    "uci": Layout(["dataset", "loss", "seed"], "iterations"),
-    "proportions": Layout(["dataset", "loss"]),
-    "cifar100": Layout(["optimizer", "loss", "seed"], "epoch"),
-    "language": Layout(["loss", "seed"]),
-}
+_WHERE = ("profile", "runs_dir", "data_dir", "reuse")
+_BOOKKEEPING = ("shared", "code", "code_parts")
 
 
 def _facts(record: trackexp.Record) -> dict[str, Any]:
     attempt = record.meta["attempts"][-1]
     return {
+        "code": lifecycle.code_of(record),
         "hardware": attempt["hardware"]["gpu"] or attempt["hardware"]["cpu"],
         "threads": attempt["threads"],
         "torch": attempt["packages"]["torch"],
-        **{key: fact for key, fact in record.meta["notes"].items() if key != "shared"},
+        **{key: fact for key, fact in record.meta["notes"].items() if key not in _BOOKKEEPING},
     }
 
 
-def _look_up(settings: config.Settings) -> tuple[trackexp.Record | None, str]:
+def _look_up(run: Planned | Outcome) -> tuple[trackexp.Record | None, str]:
     """The finished run, if there is one; or what stands in its way, if anything does."""
+    if isinstance(run, Outcome):
+        return None, f"{run.status}: {run.detail}"
     try:
-        return lifecycle.finished(settings), ""
+        return run.finished(), ""
     except ExperimentError as error:
-        optional = isinstance(error, MissingDataError) and error.optional
-        return None, f"{'(optional) ' * optional}{error}"
+        return None, f"failed: {error}"
 
 
-def gather(experiment: str, overrides: list[str]) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
-    """The declared runs, their metrics, and a line for each thing that is missing."""
-    layout, runs, rows = LAYOUTS[experiment], [], []
-    declaration = config.resolved(config.compose(experiment, overrides))
-    gaps: dict[str, None] = {}
-    for stage, members in itertools.groupby(
-        declared.runs(experiment, overrides), lambda run: run[0]
-    ):
-        found = [(settings, *_look_up(settings)) for _, settings in members]
-        # A stage that is run on request counts only when it has done all that it has data for.
-        on_request = stage not in declaration["stages"]
-        if on_request and any(record is None and not cause for _, record, cause in found):
+def gather(composer: Composer, given: Sequence[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The declared runs, and their metrics. Of `given`, only where and how runs are made counts."""
+    given = [*(own for own in given if overrides.root(own) in _WHERE), "download=false"]
+    layout, runs, rows = Layout.of(composer.experiment), [], []
+    for name, stage in declared.stages(composer, given)[0].items():
+        found = [
+            (dict(summary.flat(settings)), *_look_up(run))
+            for job in stage.jobs(composer, given)
+            for settings, run in zip(job.runs, sweeping.planned(job), strict=True)
+        ]
+        # A stage that may be left out counts only when it has done all that it has data for.
+        optional = stage.on_request or stage.needs_gpu
+        if optional and any(record is None and not cause for _, record, cause in found):
             continue
-        for settings, record, cause in found:
-            label = {key: settings[key] for key in ("profile", *layout.keys)}
+        for settings, record, _ in found:
+            label = {key: settings.get(key) for key in layout.keys}
             if record:
-                runs.append(label | {"stage": stage, "finished": True} | _facts(record))
-                for row in record.rows():
+                logged = record.rows()
+                facts = _facts(record) | {"logged_rows": len(logged)}
+                runs.append(label | {"stage": name, "finished": True} | facts)
+                for row in logged:
                     # The clock of a run that shared the machine says nothing.
-                    clocks = [] if settings["alone"] else [k for k in row if k.endswith("_seconds")]
-                    rows.append(label | {key: row[key] for key in row if key not in clocks})
-            elif not on_request:
-                runs.append(label | {"stage": stage, "finished": False})
-                name = " ".join(f"{key}={value}" for key, value in label.items())
-                gaps[f"{experiment}: {cause or f'{name} has not finished'}"] = None
-    curves = pd.DataFrame(rows, columns=None if rows else [*label, "step"])
-    curves.insert(len(label), layout.step, curves.pop("step"))
-    return pd.DataFrame(runs), curves, list(gaps)
+                    kept = {k: row[k] for k in row if stage.alone or not k.endswith("_seconds")}
+                    rows.append(label | {layout.step: kept.pop("step")} | kept)
+            elif not optional:
+                runs.append(label | {"stage": name, "finished": False})
+    return (
+        pd.DataFrame(runs, columns=None if runs else [*layout.keys, "stage", "finished"]),
+        pd.DataFrame(rows, columns=None if rows else [*layout.keys, layout.step]),
+    )
 
 
-def store(experiment: str, runs: pd.DataFrame, curves: pd.DataFrame, folder: Path) -> list[str]:
-    """Write the results, unless that would lose a run that `folder` holds."""
-    layout = LAYOUTS[experiment]
-    tables = {"curves.csv": curves, "runs.csv": runs}
-    if experiment == "cifar100":
-        is_sgd = curves["optimizer"] == "sgd"
-        tables = {"sgd.csv": curves[is_sgd], "curves.csv": curves[~is_sgd], "runs.csv": runs}
+def store(runs: pd.DataFrame, curves: pd.DataFrame, folder: Path) -> str:
+    """Write the results, unless that would lose a run that `folder` holds. Says why it did not."""
+    layout = Layout.of(folder.name)
     if not runs["finished"].any():
-        return [f"{experiment}: no run has finished, so {folder} stays as it is"]
+        return f"no declared run has finished, so {folder} stays as it is"
+    names = labels(runs, layout.keys)
+    files = labels(curves, layout.keys).map(
+        dict(zip(names, runs["stage"].map(layout.file), strict=True))
+    )
+    tables = {name: curves[files == name] for name in dict.fromkeys(layout.files.values())}
 
     if (folder / "runs.csv").exists():
-        old = read_csv(folder / "runs.csv")
-        # A stage that is run on request is replaced only when it has been run again.
-        replaced = old[old[layout.part].isin(runs[layout.part]) & old["stage"].isin(runs["stage"])]
-        key = ["profile", *layout.keys]
-
-        def labels(table: pd.DataFrame) -> pd.MultiIndex:
-            return pd.MultiIndex.from_frame(table[key])
-
-        lost = labels(replaced[replaced["finished"]]).difference(labels(runs[runs["finished"]]))
-        if len(lost):
-            return [
-                f"{experiment}: {folder} holds {len(lost)} runs that these lack, so it stays as it is"
-            ]
-        for name, table in tables.items():
-            stored = read_csv(folder / name)
-            stays = stored[~labels(stored).isin(labels(replaced))]
-            tables[name] = pd.concat([table, stays]) if len(stays) else table
-    for name, table in tables.items():
+        old = read_runs(folder, layout)
+        # A stage that may be left out is replaced only when it has been run again.
+        replaced = old[layout.part].isin(runs[layout.part]) & old["stage"].isin(runs["stage"])
+        old_names = labels(old, layout.keys)
+        if lost := {*old_names[replaced & old["finished"]]} - {*names[runs["finished"]]}:
+            return f"{folder} holds {len(lost)} runs that these lack, so it stays as it is"
+        staying = old[~replaced & ~old_names.isin(names)]
+        for name in {*staying["stage"].map(layout.file)}:
+            stored = read_logged(folder, name, layout)
+            stays = stored[labels(stored, layout.keys).isin(old_names[staying.index])]
+            tables[name] = pd.concat([tables[name], stays]) if len(stays) else tables[name]
+        runs = pd.concat([runs, staying]) if len(staying) else runs
+    for name, table in (tables | {"runs.csv": runs}).items():
         write_csv(table, folder / name)
-    return []
+    return ""
+
+
+def collect(composer: Composer, given: Sequence[str], results: Path) -> str:
+    """Gather and store. Returns a line that says how it went."""
+    runs, curves = gather(composer, given)
+    with turn(results):
+        obstacle = store(runs, curves, results / composer.experiment)
+    count = f"{runs['finished'].sum()} of {len(runs)} declared runs have finished"
+    return f"{composer.experiment}: {count}{f'; {obstacle}' * bool(obstacle)}."
+
+
+def folder(base: Path, given: Sequence[str]) -> Path:
+    """Output from stand-in data stays apart, in `quick`."""
+    profiles = [overrides.parsed(own).value() for own in given if overrides.key(own) == "profile"]
+    return base / "quick" if profiles[-1:] == ["quick"] else base
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m scripts.collect", description=__doc__)
-    parser.add_argument("experiment", choices=LAYOUTS)
-    parser.add_argument("--profile", default="paper", choices=PROFILES)
-    parser.add_argument("--runs", type=Path, default=Path("runs"))
-    parser.add_argument(
-        "--results", type=Path, default=Path("results"), help="quick results go to its quick/"
-    )
-    args = parser.parse_args()
-    runs_dir = str(args.runs).replace("'", r"\'")
-    results = args.results / "quick" if args.profile == "quick" else args.results
-    try:
-        runs, curves, gaps = gather(
-            args.experiment, [f"profile={args.profile}", f"runs_dir='{runs_dir}'", "download=false"]
-        )
-        gaps += store(args.experiment, runs, curves, results / args.experiment)
-    except (ExperimentError, trackexp.FormatError) as error:
-        sys.exit(f"error: {error}")
-    print(
-        f"{args.experiment}: {runs['finished'].sum()} of {len(runs)} declared runs have finished."
-    )
-    # `make` repeats these lines at its very end.
-    write_text("".join(f"{gap}\n" for gap in gaps), args.runs / f"{args.experiment}.missing")
+    parser.add_argument("experiment", choices=composing.names())
+    parser.add_argument("overrides", nargs="*", help="profile=, runs_dir=, data_dir= or reuse=")
+    parser.add_argument("--results", type=Path, default=Path("results"))
+    args = parser.parse_intermixed_args()
+    given = [overrides.standard(override) for override in args.overrides]
+    if unread := [own for own in given if overrides.root(own) not in _WHERE]:
+        parser.error(f"the declared sweep is collected, so {unread[0]} cannot take effect")
+    print(collect(Composer(args.experiment), given, folder(args.results, given)))
 
 
 if __name__ == "__main__":
-    main()
+    with as_messages():
+        main()

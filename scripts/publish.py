@@ -1,19 +1,18 @@
 """Make every table and figure, and the report, from results/ alone."""
 
 import argparse
+import importlib
+import importlib.util
 import os
-import sys
 from pathlib import Path
 
-from experiments.base.errors import ExperimentError
+from experiments.base.errors import as_messages
+from experiments.driver import composing
 
 from . import markup, verdicts
 from .markup import Figure, Section
-from .sections import cifar100, language, mnist, proportions, support, timing, uci
-from .stored import Results, write_text
+from .stored import Results, turn, write_text
 from .verdicts import Claim
-
-SECTIONS = [timing, support, uci, mnist, cifar100, proportions, language]
 
 
 def _figure(figure: Figure, experiment: str, results: Path) -> str:
@@ -36,19 +35,27 @@ def _summary(claims: list[Claim]) -> str:
 
 
 def publish(results: Path, figures: Path) -> None:
+    with turn(results):
+        _publish(results, figures)
+    print(f"Wrote {results / 'REPORT.md'} and the figures in {figures}.")
+
+
+def _publish(results: Path, figures: Path) -> None:
     claims, body, choices = [], [], []
-    for module in SECTIONS:
-        experiment = module.__name__.rpartition(".")[2]
+    for experiment in composing.names():
+        if importlib.util.find_spec(name := f"scripts.sections.{experiment}") is None:
+            continue
+        module = importlib.import_module(name)
         body.append(f"## {module.TITLE}")
         choices.append(f"**{module.TITLE}** (`configs/{experiment}.yaml`)\n\n{module.CHOICES}")
         stored, section = None, Section([], [f"There are no results. Run `make {experiment}`."])
-        if (results / experiment / "runs.csv").exists():
+        if any((results / experiment).glob("*.csv")):
             stored = Results.load(results / experiment, figures)
             section = module.section(stored)
             claims += [
                 verdicts.capped(c, section.profile or stored.profile) for c in section.claims
             ]
-        if not section.claims and module is not language:
+        if not section.claims and getattr(module, "HAS_CLAIMS", True):
             unrun = verdicts.Verdict(verdicts.NOT_RUN)
             claims.append(Claim(f"`make {experiment}`", module.TITLE, "", "too few results", unrun))
         body += [
@@ -87,12 +94,11 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=Path("results"))
     parser.add_argument("--figures", type=Path, default=Path("figures"))
     args = parser.parse_args()
-    try:
-        publish(args.results, args.figures)
-    except ExperimentError as error:
-        sys.exit(f"error: {error}")
-    print(f"Wrote {args.results / 'REPORT.md'} and the figures in {args.figures}.")
+    if not args.results.is_dir():
+        parser.error(f"there is no folder {args.results}")
+    publish(args.results, args.figures)
 
 
 if __name__ == "__main__":
-    main()
+    with as_messages():
+        main()

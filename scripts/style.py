@@ -50,7 +50,8 @@ def label(name: str) -> str:
 
 
 def look(name: str, **changes: Any) -> dict[str, Any]:
-    return dict(zip(("label", "color", "linestyle"), _LOOKS[name], strict=True)) | changes
+    own = _LOOKS.get(name, (name, "#777777", "-"))  # A loss of the user's own is grey.
+    return dict(zip(("label", "color", "linestyle"), own, strict=True)) | changes
 
 
 def canvas(panels: int = 1, width: float = 4.6, **options: Any) -> tuple[Canvas, list[Axes]]:

@@ -1,11 +1,14 @@
 import os
 import subprocess
 import sys
+import tempfile
 
 import pytest
 import torch
 
-from experiments.base import config, lifecycle
+from experiments.driver import lifecycle, overrides
+from experiments.driver.composing import Composer
+from experiments.driver.lifecycle import Planned
 
 
 @pytest.fixture(autouse=True)
@@ -21,30 +24,49 @@ def repeatable(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
+    monkeypatch.setattr(lifecycle, "_DEFAULT_THREADS", 1)
     torch.manual_seed(0)
     yield
     torch.set_num_threads(threads)
 
 
-@pytest.fixture
-def settings(tmp_path):
-    """One quick run's settings, with its runs kept under the test's folder."""
+@pytest.fixture(autouse=True)
+def own_machine(monkeypatch, tmp_path_factory):
+    """Runs take turns through locks in the temporary folder, so each test has its own."""
+    folder = str(tmp_path_factory.mktemp("locks"))
+    monkeypatch.setenv("TMPDIR", folder)
+    monkeypatch.setattr(tempfile, "tempdir", folder)
 
-    def make(experiment, *overrides):
-        ours = ["profile=quick", f"runs_dir={tmp_path / 'runs'}", "threads=1"]
-        return config.resolved(config.compose(experiment, [*ours, *overrides]))
+
+@pytest.fixture
+def jobs(tmp_path):
+    """The jobs of a quick command, with its runs kept under the test's folder."""
+
+    def make(experiment, *given, config_dir=None):
+        ours = ["profile=quick", f"runs_dir={tmp_path / 'runs'}"]
+        composer = Composer(experiment, folder=config_dir)
+        return composer.jobs([overrides.standard(own) for own in (*ours, *given)])
 
     return make
 
 
 @pytest.fixture
-def run_of(settings):
+def planned(jobs):
+    def make(*arguments, **options):
+        ((_, (settings,)),) = jobs(*arguments, **options)
+        return Planned(settings)
+
+    return make
+
+
+@pytest.fixture
+def run_of(planned):
     """Makes a run in this process, and returns its record."""
 
-    def make(experiment, *overrides):
-        own = settings(experiment, *overrides)
-        lifecycle.execute(own)
-        return lifecycle.finished(own)
+    def make(*arguments, **options):
+        run = planned(*arguments, **options)
+        run.make()
+        return run.finished()
 
     return make
 

@@ -84,7 +84,8 @@ def interrupt_at(epoch, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("optimizer", "epoch"), [("dog", 1), ("dog", 3), ("sgd", 2), ("dog_foreach", 2)]
+    ("optimizer", "epoch"),
+    [("dog", 1), ("dog", 3), ("sgd", 2), ("dog_foreach", 2), ("prodigy", 2), ("adamw", 2)],
 )
 def test_a_resumed_run_ends_with_the_same_bits(run_of, monkeypatch, optimizer, epoch):
     arguments = ["cifar100", *SHORT, f"optimizer={optimizer}"]
@@ -123,7 +124,7 @@ def test_a_damaged_checkpoint_is_named_and_kept(run_of, monkeypatch, tmp_path, d
     "change", [["stepper.reps_rel=1e30"], ["optimizer=sgd", "stepper.lr=1e30"]]
 )
 def test_a_run_that_diverges_is_failed(run_of, tmp_path, change):
-    with pytest.raises(ExperimentError, match="diverged in epoch"):
+    with pytest.raises(ExperimentError, match="the run diverged"):
         run_of("cifar100", *SHORT, *change)
     assert trackexp.read_runs(tmp_path / "runs")["status"].tolist() == ["failed"]
 

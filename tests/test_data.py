@@ -78,9 +78,9 @@ def test_damaged_uci_files(tmp_path, change, message):
         read_uci(tmp_path, "conxuntos_kfold.dat", **change)
 
 
-def test_a_misspelt_set_gets_the_nearest_names(settings):
+def test_a_misspelt_set_gets_the_nearest_names(planned):
     with pytest.raises(ExperimentError, match="no dataset=Irish: the nearest names are iris"):
-        uci.files(OmegaConf.create(settings("uci", "dataset=Irish")))
+        planned("uci", "profile=paper", "dataset=Irish")
 
 
 @as_saved
@@ -137,7 +137,8 @@ def test_image_files_of_the_wrong_size(tmp_path):
 
 class Handler(http.server.SimpleHTTPRequestHandler):
     def copyfile(self, source, output):
-        output.write(source.read()[: 3 if "cut" in self.path else None])
+        cut = "cut" in self.path or ("flaky" in self.path and self.server.failures.pop())
+        output.write(source.read()[: 3 if cut else None])
 
     def log_message(self, *_):
         pass
@@ -147,10 +148,12 @@ class Handler(http.server.SimpleHTTPRequestHandler):
 def served(tmp_path, monkeypatch):
     """A folder, and its address on this machine."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("pooch.core.time.sleep", lambda _: None)
     (folder := tmp_path / "served").mkdir()
     with http.server.HTTPServer(
         ("127.0.0.1", 0), functools.partial(Handler, directory=folder)
     ) as server:
+        server.failures = [False, True, True]
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield folder, f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
@@ -164,13 +167,14 @@ def served(tmp_path, monkeypatch):
         ("file", None, True),
         ("file", "md5:" + "0" * 32, False),
         ("file", "git:" + "0" * 40, False),
+        ("flaky", None, True),
         ("cut", None, False),
         ("absent", None, False),
     ],
 )
 def test_a_download_appears_only_when_whole(tmp_path, served, name, known_hash, arrives):
     folder, url = served
-    for file in ("file", "cut"):
+    for file in ("file", "cut", "flaky"):
         (folder / file).write_bytes(b"hello\n")
     wanted = tmp_path / "data" / name
     if arrives:

@@ -8,9 +8,12 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from experiments.base import declared, lifecycle
-from experiments.base.errors import DamagedDataError
+from experiments.base.errors import DamagedDataError, ExperimentError
+from experiments.driver import declared
+from experiments.driver.composing import Composer
+from experiments.driver.lifecycle import Planned
 from scripts import collect, markup, publish, verdicts
+from scripts.sections import mnist
 from scripts.stored import Results, read_csv
 from scripts.verdicts import Claim, Interval, Verdict
 
@@ -89,16 +92,19 @@ def test_results_that_could_be_misread_are_refused(tmp_path, text, message):
 
 
 def test_collecting(tmp_path, run_of):
-    overrides = ["profile=quick", f"runs_dir={tmp_path / 'runs'}"]
+    composer, given = Composer("uci"), ["profile=quick", f"runs_dir={tmp_path / 'runs'}"]
     folder = tmp_path / "results" / "uci"
-    study = [settings for stage, settings in declared.runs("uci", overrides) if stage == "study"]
-    for settings in study[:11]:
-        lifecycle.execute(settings)
-    run_of("uci", "dataset=digits", "validation_share=0.5")  # Not one of the declared runs.
+    jobs = declared.stages(composer, given)[0]["study"].jobs(composer, given)
+    study = [Planned(settings) for job in jobs for settings in job.runs]
+    for run in study[:11]:
+        run.make()
+    for undeclared in ("validation_share=0.5", "threads=2", "optimizer=adam"):
+        run_of("uci", "dataset=digits", undeclared)
     run_of("uci", "loss=sparsemax")  # One run of a stage that is run on request.
-    runs, curves, gaps = collect.gather("uci", overrides)
-    assert (runs["finished"].sum(), len(gaps), set(curves["dataset"])) == (11, 13, {"iris", "wine"})
-    assert collect.store("uci", runs, curves, folder) == []
+    runs, curves = collect.gather(composer, given)
+    assert (runs["finished"].sum(), len(runs), set(curves["dataset"])) == (11, 24, {"iris", "wine"})
+    assert collect.store(runs, curves, folder) == ""
+    assert set(read_csv(folder / "runs.csv")["code"].dropna()) == {r.code.digest for r in study}
 
     publish.publish(folder.parent, tmp_path / "figures")
     assert "13 of 24 declared runs are missing" in (folder.parent / "REPORT.md").read_text("utf-8")
@@ -106,39 +112,99 @@ def test_collecting(tmp_path, run_of):
     assert wald[["familywise", "cross_entropy", "ties"]].sum(axis=1).tolist() == [2, 2, 2, 0, 0, 0]
 
     before = (folder / "curves.csv").read_bytes()
-    shutil.rmtree(lifecycle.finished(study[0]).path)
-    lifecycle.execute(study[12])
-    assert (
-        "holds 1 runs that these lack"
-        in collect.store("uci", *collect.gather("uci", overrides)[:2], folder)[0]
-    )
+    shutil.rmtree(study[0].finished().path)
+    study[12].make()
+    assert "holds 1 runs that these lack" in collect.store(*collect.gather(composer, given), folder)
     assert (folder / "curves.csv").read_bytes() == before
+
+
+FACTS = {"stage": "timed", "hardware": "a CPU", "threads": 2}
 
 
 def test_a_smaller_profile_never_replaces_a_larger(tmp_path):
     for profile, accuracy in (("paper", 0.7), ("cpu", 0.2), ("cpu", 0.3)):
         label = {"profile": [profile], "optimizer": "dog", "loss": "familywise", "seed": 0}
-        runs = pd.DataFrame(label | {"stage": "timed", "finished": True})
-        collect.store("cifar100", runs, pd.DataFrame(label | {"test_accuracy": accuracy}), tmp_path)
-    stored = read_csv(tmp_path / "curves.csv")
-    assert dict(zip(stored["profile"], stored["test_accuracy"], strict=True)) == {
-        "paper": 0.7,
-        "cpu": 0.3,
-    }
+        runs = pd.DataFrame(label | FACTS | {"finished": True})
+        curves = pd.DataFrame(label | {"epoch": 1, "test_accuracy": accuracy})
+        collect.store(runs, curves, tmp_path / "cifar100")
+    stored = read_csv(tmp_path / "cifar100" / "curves.csv")
+    assert stored.set_index("profile")["test_accuracy"].to_dict() == {"paper": 0.7, "cpu": 0.3}
 
 
 def test_a_larger_profile_is_drawn_once_it_is_as_complete(tmp_path):
+    (folder := tmp_path / "support").mkdir()
     for finished, drawn in ((False, "cpu"), (True, "paper")):
         runs = {"profile": ["cpu", "cpu", "paper", "paper"], "finished": [True] * 3 + [finished]}
-        pd.DataFrame(runs).to_csv(tmp_path / "runs.csv")
-        assert Results.load(tmp_path, tmp_path).profile == drawn
+        pd.DataFrame(runs | FACTS | {"seed": [0, 1, 0, 1]}).to_csv(folder / "runs.csv")
+        assert Results.load(folder, tmp_path).profile == drawn
 
 
-def test_the_committed_results_give_the_committed_report(tmp_path):
+def blanked(table):
+    return table.assign(test_accuracy=table["test_accuracy"].mask(table.index == 24))
+
+
+DAMAGE = {
+    "curves.csv is damaged: it lacks a run that runs.csv lists: .*seed=2": lambda t: t[
+        t["seed"] < 2
+    ],
+    "curves.csv is damaged: it lacks a run .* and 119 more": lambda t: t[:0],
+    "curves.csv is damaged: it has no column test_accuracy": lambda t: t.rename(
+        columns={"test_accuracy": "accuracy"}
+    ),
+    "curves.csv is damaged: it has no column train_seconds": lambda t: t.drop(
+        columns="train_seconds"
+    ),
+    "curves.csv is damaged: it has no column seed": lambda t: t.drop(columns="seed"),
+    "curves.csv is damaged: it repeats a row": lambda t: pd.concat([t, t[:1]]),
+    "curves.csv is damaged: it lacks or adds rows": lambda t: t.drop(24),
+    "curves.csv is damaged: column test_accuracy has empty cells": blanked,
+    "curves.csv is damaged: runs.csv does not list a run": lambda t: pd.concat(
+        [t, t[:1].assign(seed=99)]
+    ),
+    "curves.csv is missing": None,
+    "runs.csv is damaged: it lists no finished run": lambda t: t[:0],
+    "runs.csv is damaged: it lists a run twice": lambda t: pd.concat([t, t[:1]]),
+    "runs.csv is damaged: it has no column finished": lambda t: t.drop(columns="finished"),
+    "runs.csv is missing": None,
+}
+
+
+@pytest.mark.parametrize("release", ["today", "0.1.0"])
+@pytest.mark.parametrize("message", DAMAGE)
+def test_results_are_checked_against_their_runs(tmp_path, message, release):
+    folder = shutil.copytree(ROOT / "results" / "mnist", tmp_path / "mnist")
+    if release == "0.1.0":
+        as_released(folder)
+    path = folder / message.partition(" ")[0]
+    if DAMAGE[message]:
+        DAMAGE[message](pd.read_csv(path)).to_csv(path, index=False)
+    else:
+        path.unlink()
+    with pytest.raises(ExperimentError, match=message):
+        mnist.section(Results.load(folder, tmp_path))
+
+
+def as_released(folder):
+    runs = pd.read_csv(folder / "runs.csv", dtype=str)
+    runs.drop(columns=["code", "logged_rows"]).to_csv(folder / "runs.csv", index=False)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("results/*/runs.csv")), ids=lambda p: p.parent.name
+)
+def test_each_committed_run_names_its_code(path):
+    runs = read_csv(path)
+    assert runs["code"].notna().tolist() == runs["finished"].tolist()
+
+
+def test_the_committed_results_give_the_committed_report_also_as_0_1_0_stored_them(tmp_path):
     results = shutil.copytree(
         ROOT / "results", tmp_path / "results", ignore=shutil.ignore_patterns("quick")
     )
     (results / "REPORT.md").unlink()
+    for path in results.glob("*/runs.csv"):
+        if set(read_csv(path)["code"].dropna()) == {"v0.1.0"}:
+            as_released(path.parent)
     publish.publish(results, tmp_path / "figures")
     assert (results / "REPORT.md").read_text("utf-8") == (ROOT / "results" / "REPORT.md").read_text(
         "utf-8"

@@ -4,12 +4,14 @@ import pytest
 import torch
 
 import trackexp
-from experiments.base import config, declared, lifecycle
 from experiments.base.errors import ExperimentError
 from experiments.data import text
-from scripts.collect import LAYOUTS
+from experiments.driver import composing, declared
+from experiments.driver.summary import flat
+from scripts.stored import Layout
 
-LOSSES = sorted(path.stem for path in (config.CONFIGS / "loss").glob("*.yaml"))
+ENTRIES = sorted((composing.CONFIGS / "loss").glob("*.yaml"))
+LOSSES = [path.stem for path in ENTRIES if "_target_" in path.read_text()]  # With a plain form.
 
 
 def without_clocks(record):
@@ -28,46 +30,30 @@ def without_clocks(record):
     ],
 )
 def test_declared_sweeps(experiment, profile, stage, count):
-    runs = [run for name, run in declared.runs(experiment, [f"profile={profile}"]) if name == stage]
-    assert (
-        len({tuple(run[key] for key in LAYOUTS[experiment].keys) for run in runs})
-        == len(runs)
-        == count
-    )
+    composer, given = composing.Composer(experiment), [f"profile={profile}"]
+    jobs = declared.stages(composer, given)[0][stage].jobs(composer, given)
+    runs = [dict(flat(run)) for job in jobs for run in job.runs]
+    labels = {tuple(run[key] for key in Layout.of(experiment).keys) for run in runs}
+    assert len(labels) == len(runs) == count
 
 
-def test_each_gives_the_runs_that_single_commands_give(settings):
-    looped = config.runs_of(settings("uci", f"+each.loss=[{','.join(LOSSES)}]", "+each.seed=[3]"))
-    single = [settings("uci", f"loss={loss}", "seed=3") for loss in LOSSES]
-    assert list(map(lifecycle.identity, looped)) == list(map(lifecycle.identity, single))
-
-
-def test_finished_runs_are_skipped_unless_forced(settings, tmp_path):
-    made = [
-        lifecycle.execute(settings("uci", *more)) for more in ([], [], ["force=true"], ["seed=1"])
-    ]
+def test_finished_runs_are_skipped_unless_forced(planned, tmp_path):
+    made = [planned("uci", *more).make()[1] for more in ([], [], ["force=true"], ["seed=1"])]
     assert made == [True, False, True, True]
     first, forced, other = map(without_clocks, trackexp.records(tmp_path / "runs"))
     assert first == forced != other
 
 
-def test_a_shared_run_never_gives_a_reported_clock(settings):
-    assert lifecycle.execute(settings("uci"), shared=True)
-    assert [lifecycle.execute(settings("uci", "alone=true")) for _ in range(2)] == [True, False]
+def test_a_shared_run_never_gives_a_reported_clock(planned):
+    assert planned("uci").make(crowded=True)[1]
+    assert [planned("uci", "alone=true").make()[1] for _ in range(2)] == [True, False]
 
 
-@pytest.mark.parametrize("bad", ["iterations=100", "seed=abc", "validation_share=1.0", "threads=0"])
-def test_unusable_values_start_no_run(run_of, tmp_path, bad):
-    with pytest.raises(ExperimentError, match=f"{bad.partition('=')[0]} must be"):
-        run_of("uci", bad)
-    assert not (tmp_path / "runs").exists()
-
-
-def test_other_data_make_another_run(settings, tmp_path):
+def test_other_data_make_another_run(planned, tmp_path):
     (path := tmp_path / "text.txt").write_text("one")
-    before = lifecycle.identity(settings("language", f"text={path}"))
+    before = planned("language", f"text={path}").identity
     path.write_text("another")
-    assert lifecycle.identity(settings("language", f"text={path}")) != before
+    assert planned("language", f"text={path}").identity != before
 
 
 def test_losses_share_weights_split_and_batch_order(run_of):

@@ -27,7 +27,7 @@ def finished_seeds(root):
     ("arguments", "message"),
     [
         (["loss=hinge"], "Could not find 'loss/hinge'"),
-        (["epoch=3"], "Key 'epoch' is not in struct"),
+        (["epoch=3"], "mnist does not read the key epoch"),
         (["profile=cpu"], "mnist has no profile=cpu: choose from paper, quick"),
         ([], "train-images-idx3-ubyte: not found. Get it from https://"),
     ],

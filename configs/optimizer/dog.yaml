@@ -10,4 +10,3 @@ averager:
   _target_: dog.PolynomialDecayAverager
   gamma: 8
 schedule: null
-epochs: ${by_profile:{paper:200,cpu:30,quick:3}}

@@ -12,4 +12,3 @@ schedule:
   _target_: torch.optim.lr_scheduler.OneCycleLR
   max_lr: ${stepper.lr}
   cycle_momentum: false
-epochs: ${by_profile:{paper:12,cpu:12,quick:2}}

@@ -1,1 +1,1 @@
-"""What the experiments share."""
+"""What an experiment is written with."""

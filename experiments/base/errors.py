@@ -1,5 +1,9 @@
 """Failures that a user can mend. They are reported as one message, with no traceback."""
 
+import contextlib
+import sys
+from collections.abc import Iterator
+
 
 class ExperimentError(Exception):
     pass
@@ -16,3 +20,14 @@ class MissingDataError(ExperimentError):
     def __init__(self, message: str, optional: bool = False) -> None:
         super().__init__(message)
         self.optional = optional
+
+
+@contextlib.contextmanager
+def as_messages() -> Iterator[None]:
+    """Around a command: ends it with a message in place of a traceback."""
+    try:
+        yield
+    except ExperimentError as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,20 +1,18 @@
 """Small pieces of every training loop."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeVar
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from .errors import ExperimentError
 
-Item = TypeVar("Item")
 
-
-def progress(items: Iterable[Item], label: str) -> Iterable[Item]:
-    """A progress bar, on terminals only."""
-    return tqdm(items, label, leave=False, disable=None)
+def begin(seed: int, device: str) -> None:
+    """What comes before every run."""
+    torch.manual_seed(seed)
+    if (own := torch.device(device)).type == "cuda":
+        torch.cuda.set_device(own.index or 0)  # The clocks wait for the current device.
 
 
 def generator(*keys: int) -> torch.Generator:
@@ -31,12 +29,3 @@ def correct(model: Callable[[Tensor], Tensor], batches: Iterable[tuple[Tensor, T
 def require_finite(loss: Tensor, when: str) -> None:
     if not loss.isfinite():
         raise ExperimentError(f"the run diverged in {when}: the loss is {loss.item()}")
-
-
-def require_device(name: str, advice: str = "") -> torch.device:
-    device = torch.device(name)
-    if device.type == "cuda" and not torch.cuda.is_available():
-        raise ExperimentError(
-            f"device={name} needs a CUDA GPU, and torch finds none. {advice}".strip()
-        )
-    return device

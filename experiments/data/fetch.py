@@ -8,6 +8,7 @@ import tarfile
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import filelock
 import pooch
@@ -15,6 +16,8 @@ import pooch
 from ..base.errors import ExperimentError, MissingDataError
 
 pooch.get_logger().setLevel("WARNING")
+_RETRIES = 2
+_PATIENCE = 120  # Seconds without a byte. The host of CIFAR-100 is slow.
 
 
 def fetch(
@@ -50,8 +53,7 @@ def fetch(
             if missing := [path for path in missing if not path.exists()]:
                 name = "archive" if unpack else wanted[0].name
                 blob = known_hash[4:] if known_hash and known_hash.startswith("git:") else None
-                bar = sys.stderr.isatty()
-                pooch.retrieve(url, None if blob else known_hash, name, scratch, unpack, None, bar)
+                _download(url, None if blob else known_hash, Path(scratch, name), unpack)
                 if blob:
                     _check_git_blob(Path(scratch, name), blob)
                 arrived = {path.name: path for path in Path(scratch).rglob("*")}
@@ -60,6 +62,12 @@ def fetch(
     except (OSError, ValueError, KeyError, EOFError, tarfile.TarError) as error:
         raise failure(f"the download failed ({' '.join(str(error).split())[:200]})") from None
     return list(wanted)
+
+
+def _download(url: str, known_hash: str | None, path: Path, unpack: Any) -> None:
+    registry, urls = {path.name: known_hash}, {path.name: url}
+    source = pooch.Pooch(path.parent, "", registry, urls, retry_if_failed=_RETRIES)
+    source.fetch(path.name, unpack, pooch.HTTPDownloader(sys.stderr.isatty(), timeout=_PATIENCE))
 
 
 @functools.cache

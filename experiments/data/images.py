@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import pooch
 import torch
-from omegaconf import DictConfig
 from torch import Tensor
 
 from ..base.errors import DamagedDataError
+from ..base.schema import Config
 from .fetch import fetch
 
 
@@ -20,7 +20,7 @@ class Images(NamedTuple):
     labels: Tensor
 
 
-def mnist_files(config: DictConfig) -> list[Path]:
+def mnist_files(config: Config) -> list[Path]:
     files = []
     for name, known_hash in config.sources.hashes.items():
         path, url = Path(config.data_dir, "MNIST", "raw", name), f"{config.sources.url}/{name}.gz"
@@ -29,7 +29,7 @@ def mnist_files(config: DictConfig) -> list[Path]:
     return files
 
 
-def cifar100_files(config: DictConfig) -> list[Path]:
+def cifar100_files(config: Config) -> list[Path]:
     files = [Path(config.data_dir, "cifar-100-binary", name) for name in ("train.bin", "test.bin")]
     source = config.sources
     return fetch(files, source.url, source.hash, allowed=config.download, unpack=pooch.Untar())

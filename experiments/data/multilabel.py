@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import arff
 import numpy as np
-from omegaconf import DictConfig
 from scipy import sparse
 from sklearn import datasets
 from sklearn.preprocessing import MultiLabelBinarizer
 
 from ..base.errors import DamagedDataError
+from ..base.schema import Config
 from .decoding import read_lines
 from .fetch import fetch, pinned_hashes, unknown_name
 
@@ -26,10 +26,12 @@ class Samples(NamedTuple):
         return Samples(self.features[rows], self.labels[rows])
 
 
-def files(config: DictConfig) -> list[Path]:
-    name, known = str(config.dataset), config.sources.datasets
+def files(name: str, config: Config) -> list[Path]:
+    known: Any = ("dense", "sparse") if config.stand_in else config.sources.datasets
     if name not in known:
         raise unknown_name(name, known)
+    if config.stand_in:
+        return []
     found = []
     for remote in known[name].files:
         path = f"{name}/{Path(remote).name}"
@@ -44,13 +46,13 @@ def files(config: DictConfig) -> list[Path]:
     return found
 
 
-def read(config: DictConfig) -> list[Samples]:
+def read(name: str, config: Config) -> list[Samples]:
     """The training and test samples, or all samples where the set has no split."""
     if config.stand_in:
-        shape = {"n_features": 30, "n_classes": 6, "sparse": config.dataset == "sparse"}
+        shape = {"n_features": 30, "n_classes": 6, "sparse": name == "sparse"}
         features, labels = datasets.make_multilabel_classification(200, **shape, random_state=0)
         return [Samples(features, labels.astype(bool))]
-    paths, entry = files(config), config.sources.datasets[config.dataset]
+    paths, entry = files(name, config), config.sources.datasets[name]
     if paths[0].suffix != ".arff":
         return read_libsvm(paths)
     return [

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from omegaconf import DictConfig
 
 from ..base.errors import DamagedDataError
+from ..base.schema import Config
 from .decoding import read_lines
 from .fetch import fetch, pinned_hashes, unknown_name
 from .scaling import standardised
@@ -39,9 +39,9 @@ class Table(NamedTuple):
     has_test_file: bool
 
 
-def files(config: DictConfig) -> list[Path]:
+def files(name: str, config: Config) -> list[Path]:
     """The set's description, its first data file, and its test file or its folds."""
-    name, hashes = str(config.dataset), pinned_hashes("uci") | _OPTIONAL
+    hashes = pinned_hashes("uci") | _OPTIONAL
     if f"{name}/{name}.txt" not in hashes:
         raise unknown_name(name, {path.partition("/")[0] for path in hashes})
     split = f"{name}/{name}_test_R.dat" in hashes

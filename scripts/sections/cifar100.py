@@ -157,7 +157,9 @@ def _claims(curves: pd.DataFrame) -> list[Claim]:
 def section(results: Results) -> Section:
     ablation = Results.load(results.folder, results.figures, ["sgd"])
     results = Results.load(results.folder, results.figures, ["timed", "replicates"])
-    curves, sgd = results.table(), ablation.table("sgd.csv")
+    columns = ["test_accuracy", "averaged_test_accuracy", *["train_seconds"] * results.has("timed")]
+    curves = results.table(*columns, "support_size", "support_theorem5", "support_root")
+    sgd = ablation.table("test_accuracy", file="sgd.csv")
     rows = []
     for recipe, own, column in (
         ("DoG", curves, "test_accuracy"),

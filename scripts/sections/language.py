@@ -9,6 +9,7 @@ from ..markup import Section
 from ..stored import Results, write_csv
 
 TITLE = "Fine-tuning a language model"
+HAS_CLAIMS = False
 CHOICES = """\
 - distilgpt2 in float32, under Prodigy, for 100 steps of 4 × 128 tokens, with three seeds.
 - The text is Python's reference topics without repeated paragraphs. 5% is held out to fit a
@@ -52,7 +53,15 @@ def _summary(curves: pd.DataFrame) -> pd.DataFrame:
 
 
 def section(results: Results) -> Section:
-    curves = results.table()
+    curves = results.table(
+        "test_accuracy",
+        "support_size",
+        "train_seconds",
+        "optimizer_seconds",
+        "temperature",
+        "perplexity",
+        "peak_bytes",
+    )
     figure, (left, right) = style.canvas(2)
     for (loss, seed), run in curves.groupby(["loss", "seed"]):
         look: dict[str, Any] = style.look(str(loss), marker=".") | (

@@ -17,9 +17,10 @@ _VARIANTS = {True: "the recipe", False: "without its last tanh"}
 
 
 def section(results: Results) -> Section:
-    curves = results.table().assign(accuracy=lambda rows: 100 * rows["test_accuracy"])
-    if "train_seconds" not in curves:
+    if not results.has("recipe", "ablation"):
         return Section([], ["No run of the recipe has finished."])
+    curves = results.table("test_accuracy", "train_seconds")
+    curves = curves.assign(accuracy=100 * curves["test_accuracy"])
     figure, panels = style.canvas(2, sharey=True)
     for axes, (last_tanh, title) in zip(panels, _VARIANTS.items(), strict=True):
         for loss in style.PAIR:

@@ -60,7 +60,7 @@ def _two_classes(results: Results) -> Figure:
 
 
 def section(results: Results) -> Section:
-    final = results.table().dropna(subset="test_error")
+    final = results.table("test_error").dropna(subset="test_error")
     ours = final.pivot(index="dataset", columns="loss", values="test_error").reindex(
         columns=_LOSSES
     )

@@ -18,6 +18,8 @@ CHOICES = """\
   peak at σ = √e it is taken as K.
 - The paper gives K = 10,000 and σ = 1,000, but no range for σ. Ours is 1 to 10^5, with 500 rows each."""
 
+_COLUMNS = "panel classes sigma kappa h support_size low high error theorem5 root"
+
 
 def _h_panel(axes: Axes, rows: pd.DataFrame) -> None:
     classes, sigma = rows["classes"].iloc[0], rows["sigma"].iloc[0]
@@ -47,7 +49,7 @@ def _h_panel(axes: Axes, rows: pd.DataFrame) -> None:
 
 
 def section(results: Results) -> Section:
-    table = results.table()
+    table = results.table(*_COLUMNS.split())
     one_row, sizes = table[table["panel"] == KAPPA], table[table["panel"] == SIGMA]
     figure, (left, right) = style.canvas(2)
     _h_panel(left, one_row)

@@ -18,6 +18,8 @@ CHOICES = """\
 - `topk` starts at 100 and grows tenfold. `topk_ada` starts at twice Theorem 5's estimate.
 - The slides' costs are those of loss and gradient on 1,024 rows of 1,000 classes with 10 labels."""
 
+_COLUMNS = """panel classes sigma naive partition heaps topk topk_ada cross_entropy familywise
+sparsemax fitzpatrick_sparsemax logistic fitzpatrick_logistic"""
 _BAND = "Lines are medians of the repeats, and bands span 20% to 80%."
 
 
@@ -142,7 +144,8 @@ def _gpu_claims(rows: pd.DataFrame, on_gpu: bool) -> list[Claim]:
 
 
 def section(results: Results) -> Section:
-    devices = dict(list(results.table().groupby("device")))
+    columns = [*_COLUMNS.split(), *["compiled_cross_entropy"] * (not results.reduced)]
+    devices = dict(list(results.table(*columns).groupby("device")))
     section = Section()
     if "cpu" in devices:
         section.claims += _cpu_claims(devices["cpu"])

@@ -34,10 +34,10 @@ _METADATA = [
 
 def _scores(results: Results) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Each set's facts, and its median number of correct test rows for each loss and length."""
-    sets = results.runs[results.runs["finished"]].groupby("dataset")[_METADATA].first()
+    sets = results.notes(*_METADATA).groupby("dataset")[_METADATA].first()
     sets = sets.astype(int).astype({"has_test_file": bool})
     sets["arora_panel"] = ~sets["has_test_file"] & (sets["rows"] <= 5000)
-    medians = results.table().pivot_table(
+    medians = results.table("test_correct").pivot_table(
         "test_correct", ["dataset", "iterations"], "loss", "median"
     )
     losses = list(dict.fromkeys([*style.PAIR, *medians.columns]))

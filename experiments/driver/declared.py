@@ -1,0 +1,59 @@
+"""An experiment's declared sweep: the `sweeps` key of its config."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import Field
+
+from ..base.errors import ExperimentError
+from ..base.schema import Strict
+from . import composing, overrides
+from .composing import Composer, Job
+
+Grid = dict[str, list[Any]]
+
+
+class Stage(Strict):
+    """configs/base.yaml describes these keys."""
+
+    grid: Grid | list[Grid]
+    each: Grid = Field(default_factory=dict)
+    alone: bool = False
+    on_request: bool = False
+    needs_gpu: bool = False
+    file: str = "curves.csv"
+
+    def jobs(self, composer: Composer, given: Sequence[str]) -> list[Job]:
+        """Where the user sets one of the stage's keys, the user's values stand."""
+        own = [o for o in given if overrides.root(o) not in composing.DECLARATION]
+        taken = {overrides.key(override).removeprefix("each.") for override in own}
+        each = [
+            overrides.standard(f"each.{key}={overrides.literal(values)}")
+            for key, values in self.each.items()
+            if key not in taken
+        ]
+        jobs = []
+        for grid in self.grid if isinstance(self.grid, list) else [self.grid]:
+            free = overrides.of_grid({key: x for key, x in grid.items() if key not in taken})
+            jobs += composer.jobs([*free, *each, f"alone={self.alone}", *own])
+        return jobs
+
+
+def stages(composer: Composer, given: Sequence[str]) -> tuple[dict[str, Stage], list[str]]:
+    """All stages, and the names of those to run."""
+    config = composer.composed(
+        [
+            own
+            for own in overrides.points(given)[0]
+            if overrides.root(own) in ("profile", "sources", *composing.DECLARATION)
+        ]
+    )
+    found = {name: Stage(**stage) for name, stage in composing.resolved(config.sweeps).items()}
+    if config.stages is None:
+        return found, [name for name, stage in found.items() if not stage.on_request]
+    asked = [config.stages] if isinstance(config.stages, str) else list(config.stages)
+    if unknown := set(asked) - found.keys():
+        raise ExperimentError(
+            f"{composer.experiment} has no stage {unknown.pop()}: choose from {', '.join(found)}"
+        )
+    return found, asked

@@ -1,0 +1,28 @@
+"""The migration for runs that release 0.1.0 stored, which name no code and have other keys."""
+
+from typing import Any
+
+CODE = "v0.1.0"
+# Then, these experiments had one optimizer each, and ran on the CPU.
+_PAIRED = {"mnist": "gdtuo", "uci": "prodigy", "language": "prodigy"}
+
+
+def config_of(identity: dict[str, Any]) -> dict[str, Any] | None:
+    """The config under which that release stored this run, if it could make it."""
+    old, experiment = dict(identity), identity["experiment"]
+    del old["threads"]
+    if experiment not in _PAIRED:
+        return old
+    fixed = [old.pop(key, None) for key in ("optimizer", "device", "averager", "schedule", "label")]
+    if fixed != [_PAIRED[experiment], "cpu", None, None, None]:
+        return None
+    stepper = old.pop("stepper")
+    if experiment == "mnist":
+        return old | {key: value for key, value in stepper.items() if key != "_target_"}
+    if experiment == "uci":
+        return old if stepper == {"_target_": "prodigyopt.Prodigy"} else None
+    if old.get("fused_criterion") and len(old["criterion"]) > 1:
+        return None  # Its fused loss dropped the options.
+    if old["stand_in"] and old["model"] == "tiny":
+        old["model"] = "distilbert/distilgpt2"
+    return old | {"optimizer": stepper}
