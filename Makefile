@@ -31,7 +31,7 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 	@awk -F '"""' 'FNR == 1 {split(FILENAME, name, "[/.]"); printf "  %-16s %s\n", name[2], $$2}' $(MODULES)
 
-reproduce-quick: PROFILE = quick
+reproduce-quick: override PROFILE = quick
 reproduce-quick: $(call installed,dev) ## Every experiment, small and on stand-in data, into results/quick and figures/quick
 	@$(REPRODUCE) $(ARGS)
 

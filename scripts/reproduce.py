@@ -16,6 +16,8 @@ from experiments.driver.launching import FAILED
 
 from . import collect, publish
 
+_FIRST_READ = ("profile", "hydra/launcher")
+
 
 class Sweep:
     """One experiment's declared sweep, under the user's overrides."""
@@ -73,9 +75,6 @@ class Sweep:
         return outcomes
 
 
-_FIRST_READ = ("profile", "hydra/launcher")
-
-
 def reproduce(experiments: list[str], given: list[str], draw: bool = True) -> bool:
     """Returns whether every sweep has succeeded."""
     results, figures = (collect.folder(Path(name), given) for name in ("results", "figures"))
@@ -112,6 +111,8 @@ def main() -> None:
     if unknown := [name for name in experiments if name not in known]:
         parser.error(f"there is no experiment {unknown[0]}: choose from {', '.join(known)}")
     given = [overrides.standard(word) for word in args.words if word not in experiments]
+    if fixed := {*map(overrides.root, given)} & {"plan", "results"}:
+        parser.error(f"the key {fixed.pop()} is read from the experiment's file alone")
     sys.exit(0 if reproduce(experiments or known, given, not args.no_publish) else 1)
 
 

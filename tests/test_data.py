@@ -149,6 +149,7 @@ def served(tmp_path, monkeypatch):
     """A folder, and its address on this machine."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr("pooch.core.time.sleep", lambda _: None)
+    monkeypatch.setattr("experiments.data.fetch._failing_hosts", set())
     (folder := tmp_path / "served").mkdir()
     with http.server.HTTPServer(
         ("127.0.0.1", 0), functools.partial(Handler, directory=folder)

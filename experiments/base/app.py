@@ -36,12 +36,25 @@ def main(experiment: str) -> None:
 
 
 # Hydra's flags that show something and run nothing.
-_SHOWING = {*["--help", "-h", "--hydra-help", "--version", "--cfg", "-c", "--info", "-i", "--shell-completion", "-sc"]}
+_SHOWING = {
+    *[
+        "--help",
+        "-h",
+        "--hydra-help",
+        "--version",
+        "--cfg",
+        "-c",
+        "--info",
+        "-i",
+        "--shell-completion",
+        "-sc",
+    ]
+}
 
 
 def _show(experiment: str) -> None:
-    sys.argv[1:] = [
-        overrides.standard(argument) if "=" in argument and argument[0] != "-" else argument
-        for argument in sys.argv[1:]
-    ]
+    composer = Composer(experiment)
+    for place, argument in enumerate(sys.argv):
+        if place and "=" in argument and not argument.startswith("-"):
+            sys.argv[place] = composer.in_full(overrides.standard(argument))
     hydra.main(str(composing.CONFIGS), experiment, version_base="1.3")(lambda _: None)()

@@ -6,6 +6,7 @@ import hashlib
 import sys
 import tarfile
 import tempfile
+import urllib.parse
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from ..base.errors import ExperimentError, MissingDataError
 pooch.get_logger().setLevel("WARNING")
 _RETRIES = 2
 _PATIENCE = 120  # Seconds without a byte. The host of CIFAR-100 is slow.
+# Until one answers again it gets no retries, whose pauses would add up over hundreds of files.
+_failing_hosts: set[str] = set()
 
 
 def fetch(
@@ -66,8 +69,12 @@ def fetch(
 
 def _download(url: str, known_hash: str | None, path: Path, unpack: Any) -> None:
     registry, urls = {path.name: known_hash}, {path.name: url}
-    source = pooch.Pooch(path.parent, "", registry, urls, retry_if_failed=_RETRIES)
+    host = urllib.parse.urlsplit(url).netloc
+    retries = 0 if host in _failing_hosts else _RETRIES
+    source = pooch.Pooch(path.parent, "", registry, urls, retry_if_failed=retries)
+    _failing_hosts.add(host)
     source.fetch(path.name, unpack, pooch.HTTPDownloader(sys.stderr.isatty(), timeout=_PATIENCE))
+    _failing_hosts.remove(host)
 
 
 @functools.cache

@@ -201,9 +201,10 @@ def _features(name: str, column: _Column, train: np.ndarray) -> tuple[np.ndarray
 def _prepared(path: Path, label: str | None, _modified: int, _size: int) -> tuple[Table, str]:
     cells, mark = _cells(read_text(path))
     label = _label_column(cells.columns, label)
-    target = _column(cells.pop(label), mark, is_label=True).values
-    if target.isna().any():
-        raise _UnclearError(f"line {target.isna().idxmax()} has no class in column '{label}'")
+    target = _column(cells[label], mark, is_label=True).values
+    unlabelled, target = target.index[target.isna()], target.dropna()
+    cells = cells.loc[target.index]
+    spellings = cells.pop(label)
     labels, classes = pd.factorize(target, sort=True)
     if len(labels) < _LEAST_ROWS:
         raise _UnclearError(f"it has {len(labels)} rows, and needs {_LEAST_ROWS}")
@@ -225,4 +226,8 @@ def _prepared(path: Path, label: str | None, _modified: int, _size: int) -> tupl
         f"  {label}: {len(classes)} classes ({shown}{', ...' * (len(classes) > 10)})",
         *(f"  {name}: {how}" for name, (_, how) in blocks.items()),
     ]
+    if spellings.nunique() > len(classes):
+        lines[1] += f", in {spellings.nunique()} spellings"
+    if len(unlabelled):
+        lines[0] += f" Left out {len(unlabelled)} with no class, the first in line {unlabelled[0]}."
     return Table(next(parts), next(parts), len(classes), len(labels), False), "\n".join(lines)

@@ -28,23 +28,28 @@ _UNSET = "(unset)"
 Settings = dict[str, Any]  # One run's resolved config.
 
 
+def _as_node(value: Any) -> Any:
+    """`--resolve` stores what a resolver returns, and cannot store a plain list."""
+    return OmegaConf.create(value) if isinstance(value, list | dict) else value
+
+
 def _by_profile(values: Mapping[str, Any], *, _root_: DictConfig) -> Any:
     if _root_.profile not in values:
         raise ValueError(
             f"{_root_.experiment} has no profile={_root_.profile}: choose from {', '.join(values)}"
         )
-    return values[_root_.profile]
+    return _as_node(values[_root_.profile])
 
 
 def _by(key: str, values: Mapping[str, Any], *, _root_: DictConfig) -> Any:
     """The value for another key's value, or for `other`. With neither, the key is left out."""
-    return values.get(_root_[key], values.get("other", _UNSET))
+    return _as_node(values.get(_root_[key], values.get("other", _UNSET)))
 
 
 OmegaConf.register_new_resolver("by_profile", _by_profile)
 OmegaConf.register_new_resolver("by", _by)
-OmegaConf.register_new_resolver("range", lambda count: list(range(count)))
-OmegaConf.register_new_resolver("keys", lambda mapping: list(mapping))
+OmegaConf.register_new_resolver("range", lambda count: _as_node(list(range(count))))
+OmegaConf.register_new_resolver("keys", lambda mapping: _as_node(list(mapping)))
 
 
 def names() -> list[str]:
@@ -139,7 +144,9 @@ class Composer:
             return self.loader.load_configuration(self._name, list(given), RunMode.RUN)
 
     def _compose_once(self, *given: str) -> Any:
-        config: Any = OmegaConf.to_container(self.composed(given))
+        composed = self.composed(given)
+        resolved(composed.sweeps)  # Refuses a profile that the experiment does not have.
+        config: Any = OmegaConf.to_container(composed)
         return {key: config[key] for key in config if key not in (*DECLARATION, "hydra")}
 
     def _resolve_once(self, *given: str) -> Settings:
@@ -158,6 +165,7 @@ class Composer:
 
     def jobs(self, given: Sequence[str]) -> list[Job]:
         """A job for each point of the overrides. Any run that could not work refuses them all."""
+        given = [self.in_full(own) for own in given]
         self._check_keys(given)
         jobs = []
         for point in overrides.points(own for own in given if overrides.root(own) != "hydra"):
@@ -167,6 +175,19 @@ class Composer:
                 raise ExperimentError(f"{twice.pop()} is set both by itself and under each")
             jobs.append(Job(point, [self._run([*point, *more]) for more in overrides.points(each)]))
         return jobs
+
+    def in_full(self, override: str) -> str:
+        """`lr`, `hyper_lr` and `optimizer.NAME` are short for options of the stepper."""
+        keys, name = _types(self.experiment).model_fields, overrides.key(override)
+        short = name in ("lr", "hyper_lr") or name.startswith("optimizer.")
+        if (
+            short
+            and "stepper" in keys
+            and name not in keys
+            and override.lstrip("+").startswith(name)
+        ):
+            return overrides.standard(f"stepper.{override.lstrip('+').removeprefix('optimizer.')}")
+        return override
 
     def _check_keys(self, given: Sequence[str]) -> None:
         types = _types(self.experiment)

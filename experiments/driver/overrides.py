@@ -14,7 +14,6 @@ from ..base.errors import ExperimentError
 
 # The options of a loss or an optimizer are set without "+", whether or not its file lists them.
 _OPEN = ("criterion.", "stepper.", "schedule.", "averager.", "each.")
-_SHORT = {"lr": "stepper.lr", "hyper_lr": "stepper.hyper_lr"}
 
 
 @functools.cache
@@ -51,7 +50,6 @@ def standard(override: str) -> str:
     name, equals, value = key(override), *override.partition("=")[1:]
     if not equals or override.startswith("~") or root(override) == "hydra":
         return parsed(override).input_line or override
-    name = _SHORT.get(name, re.sub(r"^optimizer\.", "stepper.", name))
     if not value.isascii() and not set(value) & set("'\",[]{}"):  # Hydra reads it only in quotes.
         value = literal(value)
     prefix = "++" if name.startswith(_OPEN) else ""

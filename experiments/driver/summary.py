@@ -34,7 +34,7 @@ def _telling_keys(runs: Sequence[Settings]) -> list[str]:
     def groups(by: list[str]) -> int:
         return len({repr([row.get(key) for key in by]) for row in rows})
 
-    for key in sorted(keys, key=lambda key: (key not in _FIRST, "." in key)):
+    for key in sorted(keys, key=lambda key: (key not in _FIRST, "." in key, key == "seed")):
         if groups([*chosen, key]) > groups(chosen):
             chosen.append(key)
     return chosen
@@ -81,6 +81,7 @@ def compare(experiment: str, outcomes: Outcomes) -> None:
     by = _telling_keys([run | {"seed": 0} for run in runs]) or [
         "loss" if "loss" in runs[0] else "profile"
     ]
+    by.sort(key=lambda key: key == "loss")  # So that the losses stand side by side.
     records = []
     for run in runs:
         if record := Planned(run).finished():
