@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 
 import torch
+from hydra.utils import to_absolute_path
 from pydantic import PositiveInt
 from scipy import optimize
 from torch import Tensor
@@ -37,7 +38,14 @@ class Config(schema.Trained):
 
 
 def files(config: Config) -> list[Path]:
-    return [text.source(config.text)]
+    return [text.source(config.text and to_absolute_path(config.text))]
+
+
+def _model(name: str) -> LanguageModel:
+    if name == "tiny":
+        return language.tiny()
+    folder = to_absolute_path(name)
+    return language.pretrained(folder if Path(folder).is_dir() else name)
 
 
 def _windows(tokens: list[int], length: int, least: int) -> Tensor:
@@ -94,9 +102,11 @@ def _calibrated(model: LanguageModel, calibration: Tensor, test: Tensor) -> dict
 
 
 def run(config: Config, run: trackexp.Run) -> None:
-    model = language.tiny() if config.model == "tiny" else language.pretrained(config.model)
+    model = _model(config.model)
     model.module.to(config.device)
-    parts = text.split(text.read(config.text), config.held_out_share)
+    parts = text.split(
+        text.read(config.text and to_absolute_path(config.text)), config.held_out_share
+    )
     train = _windows(model.encode(parts[0]), config.context, config.batch_size).to(config.device)
     calibration, test = (
         _windows(model.encode(part), config.context, 1)[: config.held_out_windows].to(config.device)

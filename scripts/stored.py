@@ -43,6 +43,10 @@ def read_csv(path: Path) -> pd.DataFrame:
         )
     except pd.errors.ParserError as error:
         raise DamagedDataError(path, str(error).strip()) from None
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        table[name] = table[name].map(
+            lambda cell: " ".join(cell.split()) if isinstance(cell, str) else cell
+        )
     _check(table, path)
     return table.loc[:, ~table.columns.str.startswith("Unnamed")]
 

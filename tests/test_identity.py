@@ -157,7 +157,7 @@ def test_an_experiment_is_three_files_and_runs_through_make(tmp_path):
         (tmp_path / name).write_text(text)
     # An editable install would lead back to the checkout, so its import hook is left out.
     places = [
-        *(Path(package.__path__[0]).parent for package in (pyfamilywise, trackexp)),
+        *(Path(package.__file__).parents[1] for package in (pyfamilywise, trackexp)),
         *sys.path,
     ]
     done = subprocess.run(

@@ -21,6 +21,7 @@ SAVED = {
     "quotes": lambda text: '"' + text.strip().replace(",", '","').replace("\n", '"\n"') + '"',
     "spaces": lambda text: text.replace(",", " , "),
     "capitals": lambda text: text.replace("kind", "Kind").replace("dog", "Dog", 3),
+    "wide letters": lambda text: text.replace("dog", "ｄｏｇ", 3).replace("3.", "３."),
     "missing marks": lambda text: text.replace(",,", ",N/A,"),
 }
 
@@ -41,7 +42,7 @@ def test_a_table_is_learned_and_its_reading_is_shown(run_of, tmp_path, capsys):
     assert run.rows()[-1]["test_accuracy"] >= 0.9
     assert [run.meta["notes"][key] for key in ("rows", "classes", "test_rows")] == [40, 2, 10]
     assert capsys.readouterr().out.splitlines()[1:] == [
-        "  kind: 2 classes (cat, dog)",
+        "  kind: 2 classes (cat: 20, dog: 20)",
         "  id: left out, since it is text that differs in every row",
         "  size: numbers, 1 missing and filled with the median",
         "  colour: text, one-hot with 2 values and one for its 11 missing",

@@ -27,7 +27,7 @@ RESAVED = {
     "capitals": lambda text: text.replace("True", "TRUE").replace("profile,seed", "Profile,SEED"),
     "empty rows": lambda text: ",,,,,\n" + text.replace("\n", "\n,,,,,\n \n"),
     "empty column": lambda text: text.replace("\n", ",\n"),
-    "spaces": lambda text: text.replace("paper,", "paper, ").replace("seed,", " seed ,"),
+    "spaces": lambda text: text.replace("paper,", "paper , ").replace("seed,", " seed ,"),
 }
 
 

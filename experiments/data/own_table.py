@@ -4,6 +4,7 @@ import csv
 import functools
 import io
 import re
+import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ _WITH_POINT = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 _WITH_COMMA = _WITH_POINT.replace(r"\.", ",")
 _GROUPED = r"[-+]?[1-9]\d{0,2}%s\d{3}"  # Such as 1,234, whose mark may set off thousands.
 # A number with a unit, a currency or grouped digits, or a date.
-_DRESSED = r"[-+(−]?[$€£¥]?\s?[-+]?\d[\d.,'’\s/:-]*[%$€£¥)]?"
+_DRESSED = r"[-+(]?[$€£¥]?\s?[-+]?\d[\d.,'’\s/:-]*[%$€£¥)]?"
 
 
 class _Column(NamedTuple):
@@ -67,12 +68,17 @@ class _UnclearError(Exception):
     pass
 
 
+def _plain(text: str) -> str:
+    """One spelling of text that looks the same."""
+    return " ".join(unicodedata.normalize("NFKC", text).replace("−", "-").split())
+
+
 def _cells(text: str) -> tuple[pd.DataFrame, str]:
     """The cells as text, by line number and column name, and what separates them."""
     filled = [line for line in re.sub(r'"[^"]*"', "x", text).split("\n") if line.strip(",;\t ")]
     if not filled:
         raise _UnclearError("it is empty")
-    # Decimal commas are in no header, and a title above it has none of the marks, or some only.
+    # The separator is in every line, which a decimal comma is not. Under a title, it is in the last.
     mark = max(
         ";\t,|",
         key=lambda mark: (min(line.count(mark) for line in filled[:50]) > 0, mark in filled[-1]),
@@ -85,7 +91,7 @@ def _cells(text: str) -> tuple[pd.DataFrame, str]:
     line = 1
     try:
         for row in reader:
-            if any(cells := [" ".join(cell.split()) for cell in row]):
+            if any(cells := list(map(_plain, row))):
                 rows[line] = cells
             line = reader.line_num + 1
     except csv.Error as error:
@@ -153,7 +159,7 @@ def _column(cells: pd.Series, mark: str, is_label: bool = False) -> _Column:
 
 
 def _label_column(names: pd.Index, label: str | None) -> str:
-    wanted = " ".join((label or "").split())
+    wanted = _plain(label or "")
     alike = [name for name in names if name.casefold() == wanted.casefold()]
     if wanted in names or len(alike) == 1:
         return wanted if wanted in names else alike[0]
@@ -220,7 +226,8 @@ def _prepared(path: Path, label: str | None, _modified: int, _size: int) -> tupl
     features = np.hstack([block for block, _ in blocks.values()])
     features = standardised(features, features[~test])
     parts = (Samples(features[rows], labels[rows].astype(np.int64)) for rows in (~test, test))
-    shown = ", ".join(f"{name:g}" if isinstance(name, float) else name for name in classes[:10])
+    names = [f"{name:g}" if isinstance(name, float) else name for name in classes[:10]]
+    shown = ", ".join(f"{name}: {n}" for name, n in zip(names, np.bincount(labels), strict=False))
     lines = [
         f"Read {len(labels)} rows, of which {test.sum()} are for testing.",
         f"  {label}: {len(classes)} classes ({shown}{', ...' * (len(classes) > 10)})",

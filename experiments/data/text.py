@@ -5,14 +5,12 @@ import re
 from pathlib import Path
 from pydoc_data import topics
 
-from hydra.utils import to_absolute_path
-
 from ..base.errors import MissingDataError
 from .decoding import read_text
 
 
 def source(text: str | None) -> Path:
-    path = Path(topics.__file__ if text is None else to_absolute_path(text))
+    path = Path(topics.__file__ if text is None else str(text))
     if not path.is_file():
         raise MissingDataError(f"text={text} is not a file")
     return path

@@ -1,11 +1,9 @@
 """Language models, cut in two before their output layer."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from hydra.utils import to_absolute_path
 from torch import Tensor, nn
 
 from ..base.errors import ExperimentError, MissingDataError
@@ -23,8 +21,6 @@ def pretrained(name: str) -> LanguageModel:
         import transformers
     except ImportError:
         raise ExperimentError("this needs transformers: pip install '.[language]'") from None
-    if Path(folder := to_absolute_path(name)).is_dir():
-        name = folder
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
