@@ -27,19 +27,3 @@ void backward_across_rows(const Problem& problem, const Upstream& upstream, cons
 // baselines.cpp. The paper's searches, which fill the state.
 void partition_search(const Problem& problem);
 void heaps_search(const Problem& problem);
-
-// linear.cpp. The pieces of the fused output layer.
-struct Shortlist {
-  int64_t rows, capacity;
-  bool wide;
-  void* values;      // (rows, capacity)
-  int32_t* classes;  // (rows, capacity)
-  int32_t* sizes;    // -1 for a row that has overflowed or is not finite.
-  void* bounds;      // (rows, 2): the search's `lower` and `slack`.
-  int threads;
-};
-void sift(const Shortlist& list, const Tensor& tile, int64_t first_class, const void* bias,
-          const float* error, double rounding);
-void rescore(const Shortlist& list, const Tensor& input, const Tensor& weight);
-void round_centred(const Tensor& matrix, const float* centre, const float* probe, Bfloat16* rounded,
-                   float* measures, int threads);

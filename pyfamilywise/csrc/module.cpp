@@ -5,54 +5,9 @@
 #include "kernels.h"
 #include "record.h"
 
+extern PyMethodDef linear_methods[];  // linear/bindings.cpp
+
 namespace {
-
-int parse_address(PyObject* object, void* out) {
-  void* address = PyLong_AsVoidPtr(object);
-  std::memcpy(out, &address, sizeof address);
-  return address || !PyErr_Occurred();
-}
-
-// None, or (address, dtype, shape, strides) of rank 2 or 3.
-int parse_tensor(PyObject* object, void* out) {
-  if (object == Py_None) return 1;
-  Tensor& tensor = *static_cast<Tensor*>(out);
-  PyObject *shape, *strides;
-  if (!PyArg_ParseTuple(object, "O&iOO", parse_address, &tensor.base, &tensor.dtype, &shape,
-                        &strides))
-    return 0;
-  auto item = [](PyObject* tuple, int i) { return PyLong_AsLongLong(PyTuple_GetItem(tuple, i)); };
-  const int inner = PyTuple_Size(shape) == 2 ? 0 : 2;
-  tensor.outer = inner ? item(shape, 0) : 1, tensor.classes = item(shape, 1),
-  tensor.inner = item(shape, inner);
-  tensor.outer_stride = item(strides, 0), tensor.class_stride = item(strides, 1),
-  tensor.inner_stride = item(strides, inner);
-  return !PyErr_Occurred();
-}
-
-int parse_shortlist(PyObject* object, void* out) {
-  Shortlist& s = *static_cast<Shortlist*>(out);
-  int wide = 0;
-  const int parsed = PyArg_ParseTuple(
-      object, "LLpO&O&O&O&i", &s.rows, &s.capacity, &wide, parse_address, &s.values, parse_address,
-      &s.classes, parse_address, &s.sizes, parse_address, &s.bounds, &s.threads);
-  s.wide = wide;
-  return parsed;
-}
-
-// Runs a kernel without the GIL. Returns None, or null with MemoryError set.
-template <class Kernel>
-PyObject* run(Kernel kernel) {
-  bool done = true;
-  PyThreadState* thread = PyEval_SaveThread();
-  try {
-    kernel();
-  } catch (const std::bad_alloc&) {
-    done = false;
-  }
-  PyEval_RestoreThread(thread);
-  return done ? Py_NewRef(Py_None) : PyErr_NoMemory();
-}
 
 // A problem with its options alone. They seldom change between calls, so the last are kept. The
 // GIL guards them, and they are never freed, since Python may be gone by then.
@@ -143,50 +98,12 @@ PyObject* py_search(const Record& arguments) {
   return Py_NewRef(Py_None);
 }
 
-PyObject* py_sift(PyObject*, PyObject* args) {
-  Shortlist list;
-  Tensor tile;
-  long long first_class;
-  const void* bias;
-  const float* error;
-  double rounding;
-  if (!PyArg_ParseTuple(args, "O&O&LO&O&d", parse_shortlist, &list, parse_tensor, &tile,
-                        &first_class, parse_address, &bias, parse_address, &error, &rounding))
-    return nullptr;
-  return run([&] { sift(list, tile, first_class, bias, error, rounding); });
-}
-
-PyObject* py_rescore(PyObject*, PyObject* args) {
-  Shortlist list;
-  Tensor input, weight;
-  if (!PyArg_ParseTuple(args, "O&O&O&", parse_shortlist, &list, parse_tensor, &input, parse_tensor,
-                        &weight))
-    return nullptr;
-  return run([&] { rescore(list, input, weight); });
-}
-
-PyObject* py_round_centred(PyObject*, PyObject* args) {
-  Tensor matrix;
-  const float *centre, *probe;
-  Bfloat16* rounded;
-  float* measures;
-  int threads;
-  if (!PyArg_ParseTuple(args, "O&O&O&O&O&i", parse_tensor, &matrix, parse_address, &centre,
-                        parse_address, &probe, parse_address, &rounded, parse_address, &measures,
-                        &threads))
-    return nullptr;
-  return run([&] { round_centred(matrix, centre, probe, rounded, measures, threads); });
-}
-
 PyMethodDef methods[] = {
     {"forward", method<py_forward>, METH_VARARGS, nullptr},
     {"backward", method<py_backward>, METH_VARARGS, nullptr},
     {"sparsemax_backward", method<py_sparsemax_backward>, METH_VARARGS, nullptr},
     {"partition", method<py_search<partition_search>>, METH_VARARGS, nullptr},
     {"heaps", method<py_search<heaps_search>>, METH_VARARGS, nullptr},
-    {"sift", py_sift, METH_VARARGS, nullptr},
-    {"rescore", py_rescore, METH_VARARGS, nullptr},
-    {"round_centred", py_round_centred, METH_VARARGS, nullptr},
     {},
 };
 PyModuleDef definition = {
@@ -194,4 +111,8 @@ PyModuleDef definition = {
 
 }  // namespace
 
-PyMODINIT_FUNC MODULE_INIT() { return PyModule_Create(&definition); }
+PyMODINIT_FUNC MODULE_INIT() {
+  PyObject* module = PyModule_Create(&definition);
+  if (module && PyModule_AddFunctions(module, linear_methods) < 0) Py_CLEAR(module);
+  return module;
+}

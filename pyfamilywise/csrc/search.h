@@ -106,7 +106,6 @@ class Search {
  public:
   T peak;     // The largest logit so far, or NaN. Up to date after settle().
   T lower;    // At most tau.
-  T slack;    // Logits this far below `lower` are kept as well.
   T spilled;  // Logits up to this value are not kept. If tau turns out lower, the row is read
               // again.
   int size;
@@ -119,21 +118,15 @@ class Search {
   // `expected` is the number of logits to come, or 0 to rule out guessing from the first of them.
   void reset(double mass, int64_t expected) {
     peak = lower = spilled = -kInf<T>;
-    slack = 0, size = 0, limit_ = kFew, mass_ = mass_for_bounds<T>(mass), expected_ = expected,
+    size = 0, limit_ = kFew, mass_ = mass_for_bounds<T>(mass), expected_ = expected,
     crowded_ = false;
-  }
-
-  // Continues a search whose candidates have been put back into `values` and `indices`.
-  void resume(int candidates, T bound, T margin, double mass = 1) {
-    reset(mass, 0);
-    size = candidates, lower = bound, slack = margin, limit_ = std::max(2 * size, kFew);
   }
 
   // Takes up to kBlock logits, of which the first has class `first`.
   INLINE void feed(const T* z, int n, uint32_t first) {
     if (size > limit_) prune();
     if ((lower == -kInf<T> || crowded_) && n >= 2 * kStride) seed(z, n);
-    const Vec<T> bound = splat(std::max(lower - slack, spilled));
+    const Vec<T> bound = splat(std::max(lower, spilled));
     T* const to = values.get();
     uint32_t* const to_index = indices.get();
     int i = 0, kept = size;
@@ -167,7 +160,7 @@ class Search {
   // Settles, and drops the candidates below the bound.
   void prune() {
     settle(0);
-    const Vec<T> bound = splat(lower - slack);
+    const Vec<T> bound = splat(lower);
     T* const value = values.get();
     uint32_t* const index = indices.get();
     int kept = 0;

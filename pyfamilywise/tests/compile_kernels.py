@@ -50,7 +50,6 @@ def main(architecture):
         weight = torch.ones(shape[1], dtype=spec.dtype) if weighted else None
         losses, state, support, divisor = _triton.forward(spec, logits, target, weight)
         _triton.backward(spec, logits, target, weight, state, support, losses, divisor)
-    _triton.list_support(torch.zeros(4, 5000), 64)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 """Fast familywise, sparsemax and Fitzpatrick losses for PyTorch."""
 
 from . import baselines
-from ._linear import linear_familywise_loss
-from ._linear.module import LinearFamilywiseLoss
+from ._linear.cross_entropy import LinearRetrievalCrossEntropy, linear_retrieval_cross_entropy
+from ._linear.familywise import LinearFamilywiseLoss, linear_familywise_loss
+from ._linear.topk import linear_topk
 from ._losses import (
     FamilywiseLoss,
     FitzpatrickLogisticLoss,
@@ -23,6 +24,7 @@ __all__ = [
     "FitzpatrickLogisticLoss",
     "FitzpatrickSparsemaxLoss",
     "LinearFamilywiseLoss",
+    "LinearRetrievalCrossEntropy",
     "LogisticLoss",
     "SparsemaxLoss",
     "baselines",
@@ -31,6 +33,8 @@ __all__ = [
     "fitzpatrick_logistic_loss",
     "fitzpatrick_sparsemax_loss",
     "linear_familywise_loss",
+    "linear_retrieval_cross_entropy",
+    "linear_topk",
     "logistic_loss",
     "sparsemax",
     "sparsemax_loss",

@@ -11,6 +11,7 @@ from . import _private
 from ._spec import REDUCTIONS, Spec, row_shape
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 _MOST_CLASSES = 2**32 - 1  # The kernels list classes in 32 bits.
 # Between these, a threshold and a row's sums are normal numbers in float32.
 _COLDEST, _HOTTEST = 1e-30, 1e30
@@ -64,16 +65,16 @@ def check_options(ignore_index: int, reduction: str, label_smoothing: float) -> 
         raise ValueError(f"label_smoothing must lie in [0, 1], not {label_smoothing}")
 
 
-def check_temperature(temperature: float) -> float:
+def check_temperature(temperature: float, name: str = "temperature") -> float:
     """Returns it as a float."""
     if type(temperature) is not float and (
         isinstance(temperature, bool) or not isinstance(temperature, Real | torch.SymFloat)
     ):
         kind = "a tensor" if isinstance(temperature, Tensor) else repr(temperature)
-        raise TypeError(f"temperature must be a positive finite number, not {kind}")
+        raise TypeError(f"{name} must be a positive finite number, not {kind}")
     if not _COLDEST <= (value := float(temperature)) <= _HOTTEST:
         raise ValueError(
-            f"temperature must be a positive finite number, from {_COLDEST} to {_HOTTEST}, "
+            f"{name} must be a positive finite number, from {_COLDEST} to {_HOTTEST}, "
             f"not {temperature}"
         )
     return value
@@ -92,15 +93,15 @@ def check_sparse_grad(sparse_grad: bool, label_smoothing: float, proportions: bo
         raise ValueError(f"sparse_grad=True cannot be used with {cause}, whose gradient is dense")
 
 
-def check_target(target: Tensor, input: Tensor) -> None:
+def check_target(target: Tensor, input: Tensor, name: str = "target") -> None:
     if not isinstance(target, Tensor):
-        _reject_type("target", target)
-    check_device("target", target, input)
+        _reject_type(name, target)
+    check_device(name, target, input)
 
 
 def checked_labels(target: Tensor, expected: tuple[int, ...], input: Tensor) -> Tensor:
     if target.dtype is not torch.int64:
-        if target.dtype not in (torch.int32, torch.int16, torch.int8, torch.uint8):
+        if target.dtype not in INTEGERS:
             raise TypeError(f"class indices must be integers, but target is {target.dtype}")
         target = target.long()
     if target.shape != expected:

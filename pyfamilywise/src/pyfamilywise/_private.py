@@ -63,6 +63,17 @@ def needs_derivative(tensors: Sequence[Tensor | None]) -> bool:
     )
 
 
+def has_hooks(module: torch.nn.Module) -> bool:
+    """Whether a call runs hooks: the module's own, or those that were put on every module."""
+    return bool(
+        torch.nn.modules.module._has_any_global_hook()
+        or module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+    )
+
+
 def assert_on_device(condition: Tensor, message: str) -> None:
     """An assertion that does not wait for the device."""
     torch._assert_async(condition, message)

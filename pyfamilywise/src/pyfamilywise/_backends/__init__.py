@@ -7,6 +7,7 @@ from typing import Protocol, cast
 
 from torch import Tensor
 
+from .._linear.records import LinearBackend
 from .._spec import Method, Spec, search_spec
 from . import cpu, portable
 
@@ -16,19 +17,15 @@ HAS_TRITON = importlib.util.find_spec("triton") is not None
 class Backend(Method, Protocol):
     """The kernels of one kind of device."""
 
+    @property
+    def linear(self) -> LinearBackend: ...
+
     def empty_support(self, logits: Tensor) -> Tensor:
         """The record of the support that `forward` fills. Its leading dimensions are the rows."""
 
     def sparsemax_backward(
         self, spec: Spec, logits: Tensor, state: Tensor, support: Tensor, upstream: Tensor
     ) -> Tensor: ...
-
-
-class ListingBackend(Backend, Protocol):
-    """A backend other than the CPU's, whose fused layer has kernels of its own."""
-
-    def list_support(self, logits: Tensor, capacity: int) -> tuple[Tensor, Tensor]:
-        """Each row's support, padded, and its size: -1 above `capacity`, or for NaN or +inf."""
 
 
 def select(logits: Tensor) -> Backend:

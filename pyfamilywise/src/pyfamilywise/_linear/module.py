@@ -1,88 +1,130 @@
-"""The fused layer as an `nn.Module`."""
+"""What the fused losses' modules share: the layer, and predicting with it."""
 
+import importlib
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
-from .. import _checks
+from .. import _checks, _private
 from .._modules import WeightedLoss
-from . import linear_familywise_loss
+from .arguments import check_softcap
+from .logits import capped
+from .loss import FusedLoss, checked_options
+from .records import Options
+from .topk import TopK, linear_topk, topk_through
 
 
-class _SparseLinear(nn.Embedding):
-    """A linear layer's parameters, in the one kind of module whose gradients
-    DistributedDataParallel expects to be sparse."""
+def __getattr__(name: str) -> Any:
+    """Modules that release 0.1.0 pickled name this file as the home of their class."""
+    if name != "LinearFamilywiseLoss":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(".familywise", __package__), name)
+
+
+def is_plain_linear(module: nn.Module) -> bool:
+    """Whether calling it does nothing but `F.linear` with its `weight` and `bias`."""
+    return (
+        type(module).forward is nn.Linear.forward
+        and type(module).__call__ is nn.Module.__call__
+        and "forward" not in module.__dict__
+        and not _private.has_hooks(module)
+    )
+
+
+class _SparseLinear(nn.Linear, nn.EmbeddingBag):  # type: ignore[misc]
+    """An `nn.Linear` in every way. DistributedDataParallel expects sparse gradients only of the two
+    kinds of embedding, hence the second base."""
+
+    sparse = True
 
     def __init__(self, linear: nn.Linear) -> None:
-        super().__init__(
-            linear.out_features, linear.in_features, sparse=True, _weight=linear.weight
-        )
+        nn.Module.__init__(self)
+        self.in_features, self.out_features = linear.in_features, linear.out_features
+        self.register_parameter("weight", linear.weight)
         self.register_parameter("bias", linear.bias)
-
-    def forward(self, input: Tensor) -> Tensor:
-        return nn.functional.linear(input, self.weight, self.bias)  # type: ignore[arg-type]
 
 
 class _SparseGradient(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, vector: Tensor) -> Tensor:
-        return vector.view_as(vector)
+    def forward(ctx: Any, parameter: Tensor) -> Tensor:
+        return parameter.view_as(parameter)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Tensor:
-        return upstream.to_sparse()
+        return upstream.to_sparse(1)
 
 
-class LinearFamilywiseLoss(WeightedLoss):
-    """`linear_familywise_loss` as a module, which holds the layer as `linear`.
+class LinearLoss(WeightedLoss):
+    linear: Any
+    softcap: float | None = None  # For modules that were pickled without one.
 
-    Predict with `module.linear(features).argmax(-1)`, and tie weights by assigning to
-    `module.linear.weight`. With `sparse_grad=True` the bias's gradient is sparse too, so that
-    `torch.optim.SparseAdam` and DistributedDataParallel can take the whole module.
-    """
-
-    def __init__(
+    def _add_layer(
         self,
         in_features: int,
         num_classes: int,
-        *,
-        bias: bool = False,
-        device: torch.device | str | None = None,
-        dtype: torch.dtype | None = None,
-        weight: Tensor | None = None,
-        ignore_index: int = -100,
-        reduction: str = "mean",
-        label_smoothing: float = 0.0,
-        sparse_grad: bool = False,
+        bias: bool,
+        device: torch.device | str | None,
+        dtype: torch.dtype | None,
+        softcap: float | None,
+        sparse_grad: bool,
     ) -> None:
-        super().__init__(
-            weight, ignore_index=ignore_index, reduction=reduction, label_smoothing=label_smoothing
-        )
-        _checks.check_sparse_grad(sparse_grad, label_smoothing)
+        _checks.check_sparse_grad(sparse_grad, self.label_smoothing)
+        self.softcap, self.sparse_grad = check_softcap(softcap), sparse_grad
         self.to(device)
         linear = nn.Linear(in_features, num_classes, bias, device, dtype)
-        self.linear: Any = _SparseLinear(linear) if sparse_grad else linear
-        self.sparse_grad = sparse_grad
+        self.linear = _SparseLinear(linear) if sparse_grad else linear
+
+    def _options(self, **own: Any) -> Options:
+        options = Options(
+            ignore_index=self.ignore_index,
+            smoothing=self.label_smoothing,
+            softcap=check_softcap(self.softcap) or 0.0,
+            sparse_grad=self.sparse_grad,
+            **own,
+        )
+        return checked_options(self.reduction, options)
+
+    def _loss(self) -> FusedLoss:
+        raise NotImplementedError
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        # The compiler has no sparse tensors.
-        if self.sparse_grad and torch.compiler.is_compiling():
-            return torch.compiler.disable(self._loss)(input, target)
-        return self._loss(input, target)
+        if self.sparse_grad:
+            sparse = self._with_sparse_gradients
+            if torch.compiler.is_dynamo_compiling():
+                sparse = torch.compiler.disable(sparse)  # It has no sparse tensors.
+            return sparse(input, target)
+        if is_plain_linear(self.linear):
+            return self._loss()(input, self.linear.weight, self.linear.bias, target)
+        return self._loss().through(self.linear, input, target)
 
-    def _loss(self, input: Tensor, target: Tensor) -> Tensor:
-        bias = self.linear.bias
-        if self.sparse_grad and bias is not None:
-            bias = _SparseGradient.apply(bias)
-        return linear_familywise_loss(
-            input,
-            self.linear.weight,
-            target,
-            linear_bias=bias,
-            weight=self.weight,
-            ignore_index=self.ignore_index,
-            reduction=self.reduction,
-            label_smoothing=self.label_smoothing,
-            sparse_grad=self.sparse_grad,
+    def _with_sparse_gradients(self, input: Tensor, target: Tensor) -> Tensor:
+        linear = self.linear
+        if is_plain_linear(linear) and not parametrize.is_parametrized(linear):
+            bias = None if linear.bias is None else _SparseGradient.apply(linear.bias)
+            return self._loss()(input, linear.weight, bias, target)
+        # The layer's own parameters keep their sparse gradients. Those of a wrapper are dense.
+        own = {
+            name: _SparseGradient.apply(parameter)
+            for prefix, part in linear.named_modules()
+            if isinstance(part, _SparseLinear)
+            for name, parameter in part.named_parameters(prefix, recurse=False)
+        }
+        return self._loss().through(
+            lambda rows: torch.func.functional_call(linear, own, rows), input, target
         )
+
+    def topk(self, input: Tensor, k: int, *, exclude: Tensor | None = None) -> TopK:
+        """`linear_topk` of the layer. The values are the logits after any `softcap`."""
+        linear = self.linear
+        if is_plain_linear(linear):
+            top = linear_topk(input, linear.weight, k, linear_bias=linear.bias, exclude=exclude)
+        else:
+            top = topk_through(linear, input, k, exclude)
+        return TopK(capped(top.values, self.softcap), top.indices)
+
+    @torch.no_grad()
+    def predict(self, input: Tensor, *, exclude: Tensor | None = None) -> Tensor:
+        """Each row's best class, of shape (...)."""
+        return self.topk(input, 1, exclude=exclude).indices.squeeze(-1)

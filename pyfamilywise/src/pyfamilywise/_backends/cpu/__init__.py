@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ... import _checks
 from ..._spec import COUNT, FIELDS, Forward, Spec, is_spread, row_shape
+from . import linear as linear
 from . import memory
 from .operands import kernels, problem, view
 

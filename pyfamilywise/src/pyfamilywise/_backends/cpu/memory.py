@@ -45,13 +45,6 @@ def large_like(like: Tensor, writes: float) -> tuple[Tensor, bool]:
     return _tensor(window, like), zeroed
 
 
-def passing_bytes(size: int, device: torch.device) -> Tensor:
-    """Bytes for a short use. Many go back to the system when freed, where malloc would keep them."""
-    if device.type == "cpu" and _HAS_HUGE_PAGES and 2 * size > _HUGE_PAGE:
-        return torch.frombuffer(_fresh(size, mmap.MADV_HUGEPAGE), dtype=torch.uint8)
-    return torch.empty(size, dtype=torch.uint8, device=device)
-
-
 def _fresh(size: int, advice: int) -> mmap.mmap:
     pages = mmap.mmap(-1, size + -size % _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
     with contextlib.suppress(OSError):  # A kernel without huge pages refuses the advice.

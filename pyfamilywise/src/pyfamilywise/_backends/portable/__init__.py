@@ -5,6 +5,7 @@ from torch import Tensor
 
 from ... import _checks, _formulas
 from ..._spec import Forward, Spec, Summary, row_shape
+from . import linear as linear
 from .search import threshold
 
 
@@ -88,10 +89,3 @@ def sparsemax_backward(
     spec: Spec, logits: Tensor, state: Tensor, support: Tensor, upstream: Tensor
 ) -> Tensor:
     return _laid_out_like(logits, _formulas.sparsemax_backward(spec, logits, state, upstream))
-
-
-def list_support(logits: Tensor, capacity: int) -> tuple[Tensor, Tensor]:
-    count = threshold(logits, logits.dtype, 1)[3][:, 0]
-    count = count.masked_fill(logits.amax(1) == -torch.inf, 0)
-    sizes = torch.where(count <= capacity, count, -1).int()
-    return logits.topk(max(1, int(sizes.max())), 1).indices.int(), sizes

@@ -9,7 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ... import _checks, _formulas
-from ..._spec import FIELDS, Forward, Spec, compute_dtype, is_spread, row_shape, search_spec
+from ..._spec import FIELDS, Forward, Spec, compute_dtype, is_spread, row_shape
 from .. import portable
 from . import gradient, threshold
 
@@ -18,6 +18,7 @@ _TILE = 32  # Groups that one program streams.
 _HOT_TILE = 8  # Groups that one step of the solver reads.
 _SPAN = 1024  # Groups whose maxima the solver holds at once.
 
+linear = portable.linear
 sparsemax_backward = portable.sparsemax_backward
 
 
@@ -81,7 +82,7 @@ def _launch(kernel: Any, programs: int, **arguments: Any) -> None:
 
 
 def _solve(
-    spec: Spec, logits: Tensor, target: Tensor | None, weight: Tensor | None, listed: Tensor | None
+    spec: Spec, logits: Tensor, target: Tensor | None, weight: Tensor | None
 ) -> tuple[Tensor, ...]:
     shape, maxima = row_shape(logits), empty_support(logits)
     state = logits.new_empty((FIELDS, *shape), dtype=spec.dtype)
@@ -91,7 +92,6 @@ def _solve(
     hot = torch.empty_like(maxima, dtype=torch.int32)
     proportions = target is not None and target.is_floating_point()
     tolerance = _checks.sum_tolerance(spec, target) if proportions and target is not None else 0.0
-    capacity = 0 if listed is None else listed.shape[1] - 1
 
     operands = _operands(spec, logits, target, weight, maxima)
     if (tiles := triton.cdiv(groups, _TILE)) > 1:
@@ -108,8 +108,6 @@ def _solve(
         valid=valid,
         rows=rows,
         tolerance=tolerance,
-        listed=listed,
-        capacity=capacity,
         SPAN=min(_SPAN, max(2, triton.next_power_of_2(groups))),
         HOT_TILE=min(_HOT_TILE, operands["TILE"]),
         ONE_TILE=tiles == 1,
@@ -121,7 +119,7 @@ def forward(spec: Spec, logits: Tensor, target: Tensor | None, weight: Tensor | 
     if spec.loss.exponential:
         loss, state, _, divisor = portable.forward(spec, logits, target, weight)
         return loss, state, empty_support(logits), divisor
-    losses, state, maxima, valid = _solve(spec, logits, target, weight, None)
+    losses, state, maxima, valid = _solve(spec, logits, target, weight)
     if target is not None:
         _checks.require_valid(valid, target, logits.shape[1])
     loss, divisor = _formulas.reduce(spec, losses, target, weight)
@@ -156,9 +154,3 @@ def backward(
         SPREAD=is_spread(spec, target),
     )
     return out
-
-
-def list_support(logits: Tensor, capacity: int) -> tuple[Tensor, Tensor]:
-    listed = logits.new_zeros((len(logits), 1 + capacity), dtype=torch.int32)
-    _solve(search_spec(logits), logits, None, None, listed)
-    return listed[:, 1:], listed[:, 0]

@@ -96,7 +96,7 @@ def _read_hot(
 def solve(
     logits, z_outer, z_class, z_inner, labels, proportions, y_outer, y_class, y_inner, weight,
     maxima, inner, classes, groups, ignore_index, smoothing_bits, mass_bits, sums,
-    hot, state, losses, valid, rows, tolerance, listed, capacity,
+    hot, state, losses, valid, rows, tolerance,
     COMPUTE: tl.constexpr, GROUP: tl.constexpr, TILE: tl.constexpr,
     UNIFORM: tl.constexpr, TARGET_AWARE: tl.constexpr,
     SPAN: tl.constexpr, HOT_TILE: tl.constexpr, ONE_TILE: tl.constexpr,
@@ -189,14 +189,3 @@ def solve(
     tl.store(state + CUT * field + row, cut + spoil)
     tl.store(state + COUNT * field + row, count + spoil)
     tl.store(state + SHARE * field + row, share)
-
-    if listed is not None:
-        listed += row * (1 + capacity)
-        size = tl.zeros((), tl.int32)
-        for first in range(0, tl.where(count <= capacity, hot_count, 0), HOT_TILE):
-            k, _, z = _read_hot(z_row, z_class, hot, hot_count, first, classes, COMPUTE, GROUP, HOT_TILE)
-            chosen = tl.reshape((z.to(tl.float64) > cut).to(tl.int32), (HOT_TILE * GROUP,))
-            place = size + tl.cumsum(chosen, 0)
-            tl.store(listed + place, tl.reshape(k, (HOT_TILE * GROUP,)), (chosen > 0) & (place <= capacity))
-            size += tl.sum(chosen, 0)
-        tl.store(listed, tl.where((count <= capacity) & (top < INF), size, -1))

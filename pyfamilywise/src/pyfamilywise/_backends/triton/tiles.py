@@ -8,7 +8,7 @@ from ... import _spec
 PEAK, TAU, CUT, COUNT, SHARE = map(tl.constexpr, range(_spec.FIELDS))
 INF = tl.constexpr(float("inf"))
 # Nothing is gained by compiling a kernel again for special values of these.
-UNSPECIALISED = ["groups", "ignore_index", "smoothing_bits", "mass_bits", "rows", "capacity"]
+UNSPECIALISED = ["groups", "ignore_index", "smoothing_bits", "mass_bits", "rows"]
 
 
 @triton.jit

@@ -1,0 +1,251 @@
+// The logits of some rows, a panel of classes and a block of rows at a time. Nothing is kept
+// between calls, since an optimizer may change the weight unseen.
+#pragma once
+
+#include <optional>
+
+#include "entries.h"
+#include "rounding.h"
+
+namespace linear {
+
+constexpr int kMostPanel = 1024;
+
+// The rows that go through the classes together: enough to pay for preparing each panel.
+inline int64_t group_size(int64_t rows) { return rows ? ceil_div(rows, ceil_div(rows, 4096)) : 1; }
+
+template <class T>
+class Products {
+ public:
+  const int64_t width;  // Of a panel, so that its weights stay in a core's own cache.
+  const int64_t blocks;
+
+  Products(const Layer& layer, const int64_t* rows, int64_t count)
+      : width(std::min(round_up(layer.classes, 64),
+                       std::clamp<int64_t>(3072 / layer.features * 64, 128, kMostPanel))),
+        blocks(ceil_div(count, kTall)),
+        layer_(layer),
+        rows_(rows),
+        count_(count),
+        padded_(round_up(layer.features, 64)),
+        panel_(width * padded_),
+        bias_(width),
+        scale_(width),
+        along_(width),
+        measures_(width) {}
+
+  // The narrowest precision that could pay for rounding the operands.
+  Precision narrowest_worthwhile() const {
+    const bool pays = kIsFloat<T> && count_ >= 4 * kTall && layer_.features >= 16 &&
+                      layer_.features <= kMostRoundedFeatures && layer_.classes > 2 * width;
+    return pays ? narrowest() : kExact;
+  }
+
+  // Makes n classes from `first` the panel. Returns the precision, which is kExact in place of the
+  // one wanted if an operand is not finite, or an estimate's typical error would exceed
+  // `tolerance`.
+  Precision load_panel(int64_t first, int n, Precision wanted, float tolerance = kInf<float>) {
+    size_ = n, precision_ = wanted;
+    bool finite = true;
+    for (int j = 0; j < width; ++j) {
+      bias_[j] = j < n ? layer_.bias_of<T>(first + j) : -kInf<T>;
+      finite &= bias_[j] < kInf<T>;
+    }
+    if constexpr (kIsFloat<T>)
+      if (wanted != kExact && finite && round_panel(first, tolerance)) return wanted;
+    precision_ = kExact;
+    pack(layer_.features, [&](int j, T* scratch, T*) INLINE_LAMBDA {
+      return layer_.weight.row(first + j).read(0, layer_.features, scratch);
+    });
+    return kExact;
+  }
+
+  // Calls body(block, scratch) for each block, on all threads.
+  template <class Body>
+  void for_blocks(Body body) const {
+    const int64_t per_task = ceil_div(1 << 18, kTall * size_ * (layer_.features + 32));
+    run_tasks(ceil_div(blocks, per_task), layer_.threads, [&] {
+      return [&, scratch = GrowingEntries<T>()](int64_t task) mutable {
+        for (int64_t b = task * per_task; b < std::min(blocks, (task + 1) * per_task); ++b)
+          body(b, scratch);
+      };
+    });
+  }
+  int height(int64_t block) const { return std::min<int64_t>(kTall, count_ - block * kTall); }
+
+  // A block's logits, or their estimates, before the cap. A last vector is filled up with -inf.
+  void logits(int64_t block, T (*out)[kMostPanel]) const {
+    auto keep = [out](int r, int j, Vec<T> z) INLINE_LAMBDA { store(out[r] + j, z); };
+    if constexpr (kIsFloat<T>)
+      if (precision_ != kExact) return estimate(block, false, keep);
+    Operands<T> x{{}, 1, nullptr, kStrip<T>, layer_.features};
+    for (int r = 0; r < kTall; ++r) x.a[r] = layer_.row<T>(rows_[member(block, r)]);
+    const T* const bias = bias_.get();
+    for (int strip = 0; strip < size_; strip += kStrip<T>) {
+      x.b = panel_.get() + strip * x.depth;
+      multiply<Floats<T>, T>(x, nullptr, [&](int r, int v, Vec<T> product) INLINE_LAMBDA {
+        keep(r, strip + v * L, product + load(bias + strip + v * L));
+      });
+    }
+  }
+
+  // Sets the bit of each class whose logit may exceed its row's bound. The estimates are compared
+  // as they leave the registers. Not for kExact.
+  void screen(int64_t block, const T* bounds, uint64_t (*bits)[kMostPanel / 64]) const {
+    if constexpr (kIsFloat<T>) {
+      T safe[kTall];  // An estimate's last three sums are rounded.
+      for (int r = 0; r < kTall; ++r) {
+        safe[r] = bounds[r] - T(0x1p-21) * std::fabs(bounds[r]);
+        bits[r][(size_ - 1) / 64] = 0;
+      }
+      estimate(block, true, [&safe, bits](int r, int j, Vec<T> z) INLINE_LAMBDA {
+        const std::conditional_t<L == 16, uint16_t, uint8_t> hits = above(z, splat(safe[r]));
+        std::memcpy(reinterpret_cast<char*>(bits[r]) + unsigned(j) / 8, &hits, sizeof hits);
+      });
+    }
+  }
+
+ private:
+  static constexpr int L = kLanes<T>;
+
+  struct Inputs {
+    Aligned<int32_t> words;
+    std::vector<Rounded> measures;
+    std::vector<float> along, offset;  // c and h.n
+    float coarsest = 0;                // The largest scale, or NaN.
+  };
+
+  const Layer& layer_;
+  const int64_t* const rows_;
+  const int64_t count_, padded_;
+  int size_;
+  Precision precision_;
+  Aligned<T> panel_;  // For each strip of classes and each word, kWide vectors.
+  Aligned<T> bias_, scale_, along_;
+  std::vector<Rounded> measures_;
+  Rounded worst_;  // Of the panel's classes.
+  std::optional<Frame> frame_;
+  std::optional<Inputs> inputs_[3];
+
+  // The last block is filled up with copies of the last row.
+  int64_t member(int64_t block, int r) const { return std::min(block * kTall + r, count_ - 1); }
+  int per_word() const { return precision_ == kInt8 ? 4 : 2; }
+  int lift() const { return precision_ == kInt8 ? 128 : 0; }
+  Rounded round(const float* x, int lift, void* words) const {
+    return (precision_ == kInt8 ? round_to<uint8_t> : round_to<uint16_t>)(x, padded_, lift, words);
+  }
+
+  // Fills the panel. words_of(j, room, scratch) gives class j's `depth` words.
+  template <class WordsOf>
+  void pack(int64_t depth, WordsOf words_of) {
+    const int64_t groups = round_up(size_, kStrip<T>) / L;
+    run_tasks(groups, size_ * padded_ < 1 << 15 ? 1 : layer_.threads, [&] {
+      return [&, room = Aligned<T>((L + 1) * padded_)](int64_t group) {
+        const T* words[L];
+        for (int i = 0; i < L; ++i) {
+          const int j = group * L + i;
+          words[i] = j < size_ ? words_of(j, &room[i * padded_], &room[L * padded_]) : nullptr;
+        }
+        T* const to = &panel_[group / kWide * kStrip<T> * depth + group % kWide * L];
+        for_vectors<T>(depth, [&](int d, int m) INLINE_LAMBDA {
+          Vec<T> square[L];
+#pragma GCC unroll 16
+          for (int i = 0; i < L; ++i) square[i] = words[i] ? load(words[i] + d, m) : Vec<T>{};
+          transpose<T>(square);
+#pragma GCC unroll 16
+          for (int i = 0; i < L; ++i)
+            if (i < m) store(to + int64_t(d + i) * kStrip<T>, square[i]);
+        });
+      };
+    });
+  }
+
+  void round_inputs() {
+    if (!frame_) frame_.emplace(layer_, rows_, count_);
+    const int64_t d = layer_.features, pitch = padded_ / per_word();
+    Inputs& in = inputs_[precision_].emplace();
+    in.words = Aligned<int32_t>(count_ * pitch);
+    in.measures.resize(count_), in.along.resize(count_), in.offset.resize(count_);
+    run_tasks(count_, layer_.threads, [&] {
+      return [&, a = std::vector<float>(padded_)](int64_t i) mutable {
+        const float* h = layer_.row<float>(rows_[i]);
+        const float c = in.along[i] = frame_->along(h);
+        in.offset[i] = dot(h, frame_->n.data(), d);
+        for (int64_t f = 0; f < d; ++f) a[f] = (h[f] - c * frame_->m[f]) * frame_->stretch[f];
+        in.measures[i] = round(a.data(), 0, &in.words[i * pitch]);
+        in.measures[i].scale += in.offset[i] - in.offset[i];
+      };
+    });
+    for (const Rounded& row : in.measures)
+      in.coarsest = std::max(in.coarsest, row.scale) + (row.scale - row.scale);
+  }
+
+  bool round_panel(int64_t first, float tolerance) {
+    if (!inputs_[precision_]) round_inputs();
+    const float coarsest = inputs_[precision_]->coarsest;
+    if (coarsest != coarsest) return false;
+    const int64_t d = layer_.features;
+    const float *m = frame_->m.data(), *n = frame_->n.data(), *shrink = frame_->shrink.data();
+    pack(ceil_div(d, per_word()), [&](int j, float* words, float* b) INLINE_LAMBDA {
+      Vec<float> along{};
+      if (d < padded_) std::fill(b + d, b + padded_, 0);
+      layer_.with_weight<float>([&](auto* weight) INLINE_LAMBDA {
+        const auto* w = weight + (first + j) * layer_.weight.inner_stride;
+        for_vectors<float>(d, [&](int f, int lanes) INLINE_LAMBDA {
+          __builtin_prefetch((const void*)(uintptr_t(w + f) + 4096));
+          const Vec<float> centred = load_as<float>(w + f, lanes) - load(n + f, lanes);
+          along += centred * load(m + f, lanes);
+          store(b + f, centred * load(shrink + f, lanes));
+        });
+      });
+      along_[j] = lane_sum(along);
+      measures_[j] = round(b, lift(), words);
+      scale_[j] = measures_[j].scale + (along_[j] - along_[j]);
+      return words;
+    });
+    std::fill(&scale_[size_], &scale_[width], 0), std::fill(&along_[size_], &along_[width], 0);
+    worst_ = {};
+    bool finite = true;
+    for (int j = 0; j < size_; ++j) {
+      finite &= std::isfinite(scale_[j]);
+      worst_ = {std::max(worst_.scale, scale_[j]), std::max(worst_.norm, measures_[j].norm),
+                std::max(worst_.error, measures_[j].error), 0};
+    }
+    // Each operand's elements are off by 1 / sqrt(12) in the root mean square.
+    return finite && coarsest * worst_.scale * worst_.norm * std::sqrt(2.f / 12) < tolerance;
+  }
+
+  // Calls use(r, j, estimates) for each row and each vector of classes: upper bounds, if `upper`.
+  template <class Use>
+  INLINE void estimate(int64_t block, bool upper, Use use) const {
+    const Inputs& in = *inputs_[precision_];
+    Operands<int32_t> x{{}, 1, nullptr, kStrip<float>, ceil_div(layer_.features, per_word())};
+    int32_t start[kTall];
+    float scale[kTall], along[kTall], offset[kTall];
+    for (int r = 0; r < kTall; ++r) {
+      const int64_t i = member(block, r);
+      const Rounded& a = in.measures[i];
+      const float slack = upper ? a.error * worst_.norm + a.norm * worst_.error + 1 : 0;
+      x.a[r] = &in.words[i * (padded_ / per_word())];
+      start[r] = int32_t(slack) - lift() * a.sum;
+      scale[r] = a.scale, along[r] = in.along[i], offset[r] = in.offset[i];
+    }
+    const float *const scales = scale_.get(), *const alongs = along_.get(),
+                       *const bias = bias_.get();
+    const int32_t* const panel = reinterpret_cast<const int32_t*>(panel_.get());
+    const int size = size_;
+    with_integers(precision_, [&](auto format) INLINE_LAMBDA {
+      for (int strip = 0; strip < size; strip += kStrip<float>) {
+        x.b = panel + strip * x.depth;
+        multiply<decltype(format)>(x, start, [&](int r, int v, Vec<int32_t> sum) INLINE_LAMBDA {
+          const int j = strip + v * L;
+          const Vec<float> product = __builtin_convertvector(sum, Vec<float>) * load(scales + j);
+          use(r, j,
+              product * scale[r] + (along[r] * load(alongs + j) + offset[r]) + load(bias + j));
+        });
+      }
+    });
+  }
+};
+
+}  // namespace linear

@@ -1,0 +1,55 @@
+"""What the fused layer does to logits wherever it does hold some."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .. import _private
+from .arguments import full_precision
+from .records import Layer
+
+# Below these costs, in multiplications, retrieval's bookkeeping outweighs the work that it saves.
+_TINY_ON_CPU, _TINY_ELSEWHERE = 2**20, 2**30
+_LOGIT_COST = 32
+
+
+def is_tiny(layer: Layer) -> bool:
+    """A traced layer never is, since its graph may be run on any number of rows."""
+    if _private.is_traced(*layer):
+        return False
+    classes, features = layer.weight.shape
+    cost = layer.input.shape[0] * classes * (features + _LOGIT_COST)
+    return cost < (_TINY_ON_CPU if layer.input.is_cpu else _TINY_ELSEWHERE)
+
+
+def logits_of(layer: Layer) -> Tensor:
+    """All the logits, as exact as the fused route's."""
+    dtype = layer.dtype
+    with full_precision(layer.input):
+        return functional.linear(
+            *[x if x is None or x.dtype is dtype else x.to(dtype) for x in layer]
+        )
+
+
+def slices(length: int, width: int) -> Iterator[slice]:
+    return (slice(first, min(first + width, length)) for first in range(0, length, width))
+
+
+def capped(logits: Tensor, softcap: float | None) -> Tensor:
+    """`softcap * tanh(logits / softcap)`. Logits that are not finite stay as they are."""
+    if not softcap:
+        return logits
+    return torch.where(logits.isfinite(), softcap * (logits / softcap).tanh(), logits)
+
+
+def top_of(logits: Tensor, excluded: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """`logits.topk(k)` among the classes that are not `excluded` (N, L), which is padded with -1."""
+    if not excluded.shape[1]:
+        return logits.topk(k)
+    # Excluded classes are not set to -inf, where they would tie with the masked ones.
+    values, indices = logits.topk(torch.sym_min(k + excluded.shape[1], logits.shape[1]))
+    places = torch.searchsorted(excluded, indices).clamp_max(excluded.shape[1] - 1)
+    order = (excluded.gather(1, places) == indices).byte().argsort(dim=1, stable=True)[:, :k]
+    return values.gather(1, order), indices.gather(1, order)
