@@ -15,6 +15,10 @@ threads: 1
 
 sources:
   url: https://raw.githubusercontent.com/CameronDiao/GLVQ-For-Classification-In-Randomized-NN-And-HDC/dec0fe3169b95a7dc8e224cf1aabcb6be914fc96/data
+
+plan:
+  position: 30
+  minutes: 4
   collection: [ # Every set but nursery, which the paper leaves out.
     abalone, acute-inflammation, acute-nephritis, adult, annealing, arrhythmia, audiology-std,
     balance-scale, balloons, bank, blood, breast-cancer, breast-cancer-wisc,
@@ -37,13 +41,11 @@ sources:
     synthetic-control, teaching, thyroid, tic-tac-toe, titanic, trains, twonorm,
     vertebral-column-2clases, vertebral-column-3clases, wall-following, waveform,
     waveform-noise, wine, wine-quality-red, wine-quality-white, yeast, zoo]
-
-plan: {position: 30, minutes: 4}
 results: {labels: [dataset, loss, seed], step: iterations, metric: test_accuracy}
 sweeps:
   study:
     grid:
-      dataset: ${by_profile:{paper:${sources.collection},quick:[iris,wine,breast_cancer,digits]}}
+      dataset: ${by_profile:{paper:${plan.collection},quick:[iris,wine,breast_cancer,digits]}}
     each:
       seed: ${range:${by_profile:{paper:5,quick:3}}}
       loss: [familywise, cross_entropy]

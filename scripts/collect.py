@@ -46,13 +46,13 @@ def _look_up(run: Planned | Outcome) -> tuple[trackexp.Record | None, str]:
 
 def gather(composer: Composer, given: Sequence[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The declared runs, and their metrics. Of `given`, only where and how runs are made counts."""
-    given = [*(own for own in given if overrides.root(own) in _WHERE), "download=false"]
+    given = [own for own in given if overrides.root(own) in _WHERE]
     layout, runs, rows = Layout.of(composer.experiment), [], []
     for name, stage in declared.stages(composer, given)[0].items():
         found = [
             (dict(summary.flat(settings)), *_look_up(run))
             for job in stage.jobs(composer, given)
-            for settings, run in zip(job.runs, sweeping.planned(job), strict=True)
+            for settings, run in zip(job.runs, sweeping.planned(job, download=False), strict=True)
         ]
         # A stage that may be left out counts only when it has done all that it has data for.
         optional = stage.on_request or stage.needs_gpu

@@ -59,13 +59,15 @@ def _single(composer: Composer, config: DictConfig, settings: Settings) -> bool:
     return True
 
 
-def planned(job: Job) -> Iterator[Planned | Outcome]:
+def planned(job: Job, download: bool = True) -> Iterator[Planned | Outcome]:
     """Each of a job's runs, or what stands in its way."""
     missing: dict[Any, Outcome] = {}
     for settings in job.runs:
         data = settings.get("dataset")  # A failed download is not tried for each seed and loss.
         try:
-            yield missing.get(data) or Planned(settings)
+            yield missing.get(data) or Planned(
+                settings if download else settings | {"download": False}
+            )
         except MissingDataError as error:
             yield missing.setdefault(
                 data, Outcome(OPTIONAL if error.optional else NO_DATA, str(error))
