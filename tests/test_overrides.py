@@ -12,7 +12,7 @@ from experiments.models.hyper_adam import HyperAdam
 
 OPTIMIZERS = sorted(path.stem for path in (composing.CONFIGS / "optimizer").glob("*.yaml"))
 SHORT = {
-    "uci": ["dataset=wine", "iterations=[5]"],
+    "uci": ["dataset=digits", "iterations=[5]"],
     "mnist": ["epochs=1", "last_tanh=false"],
     "language": ["steps=3", "held_out_windows=2"],
     "cifar100": ["epochs=1", "max_steps=3", "batch_size=16", "width=1", "precision=float32"],
@@ -112,19 +112,20 @@ def test_a_loss_with_only_a_fused_form(run_of, entry, tmp_path, monkeypatch, exp
     assert scores(fused) == pytest.approx(scores(plain), rel=1e-3)
 
 
-@pytest.mark.skipif(
-    not hasattr(pyfamilywise, "linear_retrieval_cross_entropy"), reason="no such loss"
-)
 @pytest.mark.parametrize("experiment", SHORT)
-def test_retrieval_cross_entropy_is_cross_entropy_until_it_samples(run_of, experiment):
+def test_retrieval_cross_entropy_trains_as_cross_entropy(run_of, monkeypatch, experiment):
+    fused, samples = pyfamilywise.linear_retrieval_cross_entropy, set()
+
+    def noting(*arguments, **options):
+        samples.add(options["samples"])
+        return fused(*arguments, **options)
+
+    monkeypatch.setattr(pyfamilywise, "linear_retrieval_cross_entropy", noting)
     arguments = [experiment, *SHORT[experiment], "optimizer=sgd"]
     plain = scores(run_of(*arguments, "loss=cross_entropy"))
-    whole, thinned = (
-        scores(run_of(*arguments, "loss=retrieval_cross_entropy", f"criterion.samples={samples}"))
-        for samples in (256, 2)
-    )
-    assert whole == pytest.approx(plain, rel=0.05, abs=0.01)
-    assert thinned.keys() == plain.keys()
+    own = scores(run_of(*arguments, "loss=retrieval_cross_entropy", "criterion.samples=64"))
+    assert samples == {64}
+    assert own == pytest.approx(plain, rel=0.05, abs=0.01)
 
 
 def test_a_loss_entry_as_release_0_1_0_described_it(run_of, entry):
@@ -132,9 +133,6 @@ def test_a_loss_entry_as_release_0_1_0_described_it(run_of, entry):
     text += "link: null\nfused_criterion: null"
     own = run_of("mnist", "epochs=1", "loss=smoothed", config_dir=entry("smoothed", text))
     assert scores(own) == scores(run_of("mnist", "epochs=1", "criterion.label_smoothing=0.1"))
-
-
-FUSED_ONLY = ["~criterion._target_", "link=torch.softmax"]
 
 
 @pytest.mark.parametrize(
@@ -166,11 +164,11 @@ FUSED_ONLY = ["~criterion._target_", "link=torch.softmax"]
             ["mnist", "schedule._target_=torch.optim.lr_scheduler.OneCycleLR"],
             "learns its step size",
         ),
-        (["mnist", "~criterion._target_"], "ends in a linear layer: add last_tanh=false"),
+        (["mnist", "loss=retrieval_cross_entropy"], "ends in a linear layer: add last_tanh=false"),
         (["language", "criterion._target_=torch.nn.CrossEntropyLoss"], "it calls the fused form"),
         (["language", "criterion.sparse_grad=true"], "prodigy cannot take the sparse gradients"),
         (["proportions", "optimizer=adam"], "key optimizer. It is fitted on the CPU by L-BFGS"),
-        (["proportions", "loss=familywise", *FUSED_ONLY], "has only a fused form"),
+        (["proportions", "loss=retrieval_cross_entropy"], "has only a fused form"),
         (["proportions", "dataset=yeast", "test_share=0.5"], "yeast has a test file"),
         (["proportions", "dataset=yeast"], "there is no dataset=yeast"),
         (["support", "+loss=familywise"], "does not read the key loss. It trains nothing"),

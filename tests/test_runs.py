@@ -10,8 +10,7 @@ from experiments.driver import composing, declared
 from experiments.driver.summary import flat
 from scripts.stored import Layout
 
-ENTRIES = sorted((composing.CONFIGS / "loss").glob("*.yaml"))
-LOSSES = [path.stem for path in ENTRIES if "_target_" in path.read_text()]  # With a plain form.
+LOSSES = sorted(path.stem for path in (composing.CONFIGS / "loss").glob("*.yaml"))
 
 
 def without_clocks(record):

@@ -9,6 +9,7 @@ import pytest
 import submitit
 import torch
 import yaml
+from hydra.core.hydra_config import HydraConfig
 
 import trackexp
 from experiments.base import drafts
@@ -122,6 +123,7 @@ def test_a_sweep_keeps_its_runs_and_its_command_whatever_hydra_does(command, tmp
 @pytest.mark.parametrize("experiment", composing.names())
 def test_a_config_can_be_shown_resolved(experiment, monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["app", "--cfg", "job", "--resolve", "+seed=3"])
+    monkeypatch.setattr(HydraConfig.instance(), "cfg", None)  # Hydra would leave it set.
     composing.module(experiment).app.main(experiment)
     shown = capsys.readouterr().out
     assert yaml.safe_load(shown)["seed"] == 3
