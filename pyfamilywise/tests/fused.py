@@ -10,6 +10,7 @@ import torch
 from torch.nn import functional
 
 import pyfamilywise as fw
+from pyfamilywise._backends import cpu
 from pyfamilywise._backends.cpu import linear
 from pyfamilywise._linear import logits
 
@@ -30,6 +31,13 @@ def nothing_is_tiny(monkeypatch):
     """So that small test layers are fused too."""
     monkeypatch.setattr(logits, "_TINY_ON_CPU", 0)
     monkeypatch.setattr(logits, "_TINY_ELSEWHERE", 0)
+
+
+@pytest.fixture(params=["fused", "tiny"])
+def route(request, monkeypatch):
+    if request.param == "tiny":
+        monkeypatch.setattr(logits, "_TINY_ON_CPU", 2**60)
+        monkeypatch.setattr(logits, "_TINY_ELSEWHERE", 2**60)
 
 
 def all_logits(h, w, b=None, softcap=None):
@@ -122,4 +130,4 @@ def counted_work():
 
 def rounds():
     """Whether this build of the kernels has integer products."""
-    return not linear.kernels().__name__.endswith("_default")
+    return not cpu.kernels().__name__.endswith("_default")

@@ -12,11 +12,11 @@ from fused import (
     oracle_of,
     problem,
     results,
+    route,  # noqa: F401
 )
 from torch.nn import functional
 
 import pyfamilywise as fw
-from pyfamilywise._linear import logits
 
 OPTIONS = [
     {},
@@ -27,13 +27,6 @@ OPTIONS = [
     {"softcap": 3000.0, "label_smoothing": 0.1},
     {"sparse_grad": True, "softcap": 4.0},
 ]
-
-
-@pytest.fixture(params=["fused", "tiny"])
-def route(request, monkeypatch):
-    if request.param == "tiny":
-        monkeypatch.setattr(logits, "_TINY_ON_CPU", 2**60)
-        monkeypatch.setattr(logits, "_TINY_ELSEWHERE", 2**60)
 
 
 @each_loss

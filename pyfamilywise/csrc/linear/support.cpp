@@ -34,7 +34,7 @@ class SupportSieve {
   void finish(const Labels& labels, int64_t row, const Retrieved& out) {
     if (!std::isfinite(peak_)) return store_not_finite<T>(*layer_, labels, row, out);
     prune(kept_);
-    double tau;
+    double tau = 0;
     for (int before = -1; kept_.size != before;) {
       const Tally tally = Tally::of(kept_.values, before = kept_.size, peak_, -kInf<T>);
       tau = (tally.sum - mass_) / tally.count;

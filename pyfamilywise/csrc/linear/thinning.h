@@ -24,50 +24,64 @@ class Offsets {
   }
 };
 
-// Keeps the weights of at least `cut`. The rest, of sum M, give way to m = ceil(M / cut) draws of
-// M / m each, at even steps along their running sum. Any order of the classes will do for that sum,
-// so it runs down one lane after the other, and every vector is treated alike.
-// classes_at(i) gives the classes from place i on. `out` must not overlap `weights`.
-template <class T, class ClassesAt>
-INLINE void thin(const T* weights, int n, ClassesAt classes_at, T cut, Offsets& offsets,
-                 Entries<T>& out) {
+template <class T>
+INLINE Vec<T> add_light(Vec<T> sum, Vec<T> weights, T least_kept) {
+  return weights < least_kept ? sum + weights : sum;
+}
+
+// Each lane's sum of the weights below `least_kept`.
+template <class T>
+INLINE Vec<T> light_sums(const T* weights, int n, T least_kept) {
+  Vec<T> sum{};
+  for_vectors<T>(n, [&](int i, int m)
+                        INLINE_LAMBDA { sum = add_light(sum, load(weights + i, m), least_kept); });
+  return sum;
+}
+
+// Keeps the weights of at least `least_kept`. The rest, of sum M, give way to m = ceil(M /
+// most_step) draws of M / m each, at even steps along their running sum. Any order of the classes
+// will do for that sum, so it runs down one lane after the other, and every vector is treated
+// alike.
+//
+// `lanes` is the weights' light_sums, and classes_at(i) gives the classes from place i on. The
+// result is appended to `out`, which has room for n more. `AnyKept` may be false if none is.
+template <bool AnyKept, class T, class ClassesAt>
+INLINE void thin(const T* weights, int n, ClassesAt classes_at, Vec<T> lanes, T least_kept,
+                 T most_step, Offsets& offsets, Entries<T>& out) {
   constexpr int L = kLanes<T>;
   using Counts = typename VectorOf<int32_t, L>::type;
-  auto add_light = [cut](Vec<T> sum, Vec<T> x) INLINE_LAMBDA { return x < cut ? sum + x : sum; };
-  Vec<T> lanes{};
-  for_vectors<T>(
-      n, [&](int i, int m) INLINE_LAMBDA { lanes = add_light(lanes, load(weights + i, m)); });
-  double before[L], mass = 0;
+  Vec<T> before;
+  T mass = 0;
   for (int l = 0; l < L; ++l) before[l] = mass, mass += lanes[l];
-  constexpr double kNegligible = std::numeric_limits<T>::epsilon() * 0x1p-20;
-  const int draws = mass > cut * kNegligible ? std::ceil(mass / cut) : 0;
-  const double density = draws ? draws / mass : 0;
-  const T step = draws ? mass / draws : 0;
+  constexpr T kNegligible = std::numeric_limits<T>::epsilon() * 0x1p-20;
+  const int draws = mass > most_step * kNegligible ? std::ceil(mass / most_step) : 0;
+  if (!AnyKept && !draws) return;
+  const T density = draws ? draws / mass : 0, step = draws ? mass / draws : 0;
 
-  T* const values = out.values;
-  uint32_t* const classes = out.classes;
+  T* const values = out.values + out.size;
+  uint32_t* const classes = out.classes + out.size;
   Counts drawn;
+  int size;
   do {  // Once in a great while, a point falls into the rounding between two lanes.
-    const double offset = offsets.next();
-    Vec<T> start, sum{};
-    for (int l = 0; l < L; ++l) {
-      const double at = offset + before[l] * density;
-      start[l] = std::min<T>(at - int(at), 1 - std::numeric_limits<T>::epsilon());
-    }
-    drawn = Counts{};
-    int size = 0;
+    const Vec<T> at = before * density + T(offsets.next());
+    const Vec<T> start = at - __builtin_convertvector(__builtin_convertvector(at, Counts), Vec<T>);
+    Vec<T> sum{};
+    drawn = Counts{}, size = 0;
     for_vectors<T>(n, [&](int i, int m) INLINE_LAMBDA {
       const Vec<T> x = load(weights + i, m);
-      sum = add_light(sum, x);
-      const Counts reached = __builtin_convertvector(sum * T(density) + start, Counts);
-      const Vec<T> kept = x < cut ? __builtin_convertvector(reached - drawn, Vec<T>) * step : x;
-      const Indices<T> own = classes_at(i);
-      const Indices<T> marked = __builtin_convertvector(x < cut, Counts) ? own | kDrawn : own;
-      size += pack(values + size, classes + size, kept, marked, above(kept, Vec<T>{}));
+      sum = AnyKept ? add_light(sum, x, least_kept) : sum + x;
+      const Counts reached = __builtin_convertvector(sum * density + start, Counts);
+      Vec<T> weight = __builtin_convertvector(reached - drawn, Vec<T>) * step;
+      Indices<T> marked = classes_at(i) | kDrawn;
+      if constexpr (AnyKept) {
+        weight = x < least_kept ? weight : x;
+        marked = __builtin_convertvector(x < least_kept, Counts) ? marked : classes_at(i);
+      }
+      size += pack(values + size, classes + size, weight, marked, above(weight, Vec<T>{}));
       drawn = reached;
     });
-    out.size = size;
   } while (lane_sum(drawn) != draws);
+  out.size += size;
 }
 
 }  // namespace linear

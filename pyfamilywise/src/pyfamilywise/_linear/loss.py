@@ -43,7 +43,8 @@ class FusedLoss(NamedTuple):
         needs_logits = bool(options.softcap and options.smoothing) or _private.is_transformed()
         if needs_logits and options.sparse_grad:
             raise RuntimeError("sparse_grad=True cannot be used under torch.func")
-        if needs_logits or (not options.sparse_grad and is_tiny(layer)):
+        samples = options.sampled and options.samples < linear_weight.shape[0]
+        if needs_logits or (not (options.sparse_grad or samples) and is_tiny(layer)):
             rows = _blanked(layer.input, labels, options.ignore_index)
             loss = self._of_labels(logits_of(layer._replace(input=rows)), labels, weight)
         else:
