@@ -11,7 +11,7 @@ import torch
 
 import trackexp
 
-from . import familywise, linear, other_losses, overheads
+from . import familywise, linear, other_losses, overheads, trainer
 from .measure import Result
 
 SUITES: dict[str, Callable[[], Iterator[Result]]] = {
@@ -22,6 +22,7 @@ SUITES: dict[str, Callable[[], Iterator[Result]]] = {
     "linear": linear.targets,
     "real_model": lambda: chain(familywise.real_model(), linear.real_model()),
     "overheads": overheads.overheads,
+    "trainer": trainer.fine_tuning,
     "gpu": lambda: chain(familywise.on_gpu(), linear.on_gpu(), other_losses.pure_pytorch()),
 }
 

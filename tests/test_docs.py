@@ -24,9 +24,19 @@ def name(page):
     return str(page.relative_to(ROOT))
 
 
+def save_tiny_model(folder):
+    """transformers takes a folder of the model's name in place of the download."""
+    transformers = pytest.importorskip("transformers")
+    config = transformers.GPT2Config(vocab_size=384, n_embd=8, n_layer=1, n_head=1)
+    transformers.GPT2LMHeadModel(config).save_pretrained(folder)
+    transformers.ByT5Tokenizer().save_pretrained(folder)
+
+
 @pytest.mark.parametrize("page", sorted(filter(blocks, PAGES)), ids=name)
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    if page.name == "huggingface.md":
+        save_tiny_model("distilbert/distilgpt2")
     exec(compile("\n".join(blocks(page)), page.name, "exec"), {})
 
 

@@ -1,6 +1,6 @@
 """Fast familywise, sparsemax and Fitzpatrick losses for PyTorch."""
 
-from . import baselines
+from . import baselines, hf
 from ._linear.cross_entropy import LinearRetrievalCrossEntropy, linear_retrieval_cross_entropy
 from ._linear.familywise import LinearFamilywiseLoss, linear_familywise_loss
 from ._linear.topk import linear_topk
@@ -32,6 +32,7 @@ __all__ = [
     "familywise_loss",
     "fitzpatrick_logistic_loss",
     "fitzpatrick_sparsemax_loss",
+    "hf",
     "linear_familywise_loss",
     "linear_retrieval_cross_entropy",
     "linear_topk",
