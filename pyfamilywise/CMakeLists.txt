@@ -3,7 +3,20 @@ project(pyfamilywise LANGUAGES CXX)
 
 option(SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
-if(NOT APPLE) # There torch bundles its own OpenMP runtime, and loading a second one aborts.
+
+if(MSVC) # The package is told, so that it can tell this case from a build that went missing.
+  message(STATUS "MSVC lacks the kernels' vector extensions: pure PyTorch will serve the CPU")
+  file(WRITE ${CMAKE_BINARY_DIR}/_not_built.py "# The compiler could not build the kernels.\n")
+  install(FILES ${CMAKE_BINARY_DIR}/_not_built.py DESTINATION pyfamilywise/_backends/cpu)
+  return()
+endif()
+
+# The kernels run on torch's OpenMP runtime, which on Linux is GNU's. On macOS torch bundles another,
+# and loading a second one aborts, so there they run on one thread.
+if(CMAKE_CXX_COMPILER_ID MATCHES "Clang|IntelLLVM" AND LINUX)
+  add_compile_definitions(CALL_GOMP) # Their -fopenmp would bring in a runtime of their own.
+  link_libraries(gomp)
+elseif(NOT APPLE)
   find_package(OpenMP REQUIRED)
 endif()
 file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS csrc/*.cpp)

@@ -7,6 +7,15 @@
 
 #include "tensor.h"
 
+#ifdef CALL_GOMP
+// What GCC makes of `#pragma omp parallel`. Clang's pragma cannot use GNU's runtime.
+extern "C" {
+void GOMP_parallel(void (*body)(void*), void* data, unsigned threads, unsigned flags);
+int omp_get_thread_num();
+int omp_get_num_threads();
+}
+#endif
+
 // Calls make_worker() once on each thread, then worker(task) for each of that thread's tasks. The
 // threads are torch's own, since both link the one OpenMP runtime that is already loaded. Each gets
 // one range of tasks, as in torch's kernels, so a row stays in the cache of the core that made it.
@@ -23,11 +32,19 @@ void run_tasks(int64_t tasks, [[maybe_unused]] int threads, MakeWorker make_work
     }
   };
   if (tasks > 1 && threads > 1) {
+#ifdef CALL_GOMP
+    auto share = [&] {
+      const int part = omp_get_thread_num(), parts = omp_get_num_threads();
+      work(tasks * part / parts, tasks * (part + 1) / parts);
+    };
+    GOMP_parallel([](void* f) { (*static_cast<decltype(share)*>(f))(); }, &share, threads, 0);
+#else
 #ifdef _OPENMP
 #pragma omp parallel for num_threads(threads) schedule(static)
 #endif
     for (int part = 0; part < threads; ++part)
       work(tasks * part / threads, tasks * (part + 1) / threads);
+#endif
   } else {
     work(0, tasks);
   }

@@ -10,6 +10,7 @@ from torch import Tensor
 from .._linear.records import LinearBackend
 from .._spec import Method, Spec, search_spec
 from . import cpu, portable
+from .cpu.operands import BUILT
 
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 
@@ -30,7 +31,7 @@ class Backend(Method, Protocol):
 
 def select(logits: Tensor) -> Backend:
     if logits.is_cpu:
-        return cpu
+        return cpu if BUILT else portable
     return _cuda_backend() if logits.is_cuda else portable
 
 

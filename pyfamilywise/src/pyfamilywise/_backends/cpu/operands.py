@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import importlib.util
 from typing import Any, NamedTuple
 
 import torch
@@ -13,9 +14,16 @@ _BUILDS = {"AVX512": "_avx512", "AVX2": "_avx2"}
 _DTYPES = {torch.float64: 0, torch.float32: 1, torch.bfloat16: 2, torch.float16: 3}
 
 
+# CMakeLists.txt installs this marker in place of the kernels where the compiler cannot build them.
+# Kernels that are missing for any other reason are an error, since going on would be silently slow.
+BUILT = importlib.util.find_spec("._not_built", __package__) is None
+
+
 @functools.cache
 def kernels() -> Any:
     """The compiled module. It follows torch's choice, which ATEN_CPU_CAPABILITY can lower."""
+    if not BUILT:
+        raise RuntimeError("this needs the C++ kernels, which MSVC cannot build: use GCC or Clang")
     build = _BUILDS.get(torch.backends.cpu.get_cpu_capability(), "_default")
     return importlib.import_module(f".{build}", __package__)
 
