@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from . import _private
+from ._sharded import is_dtensor
 from ._spec import REDUCTIONS, Spec, row_shape
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
@@ -201,6 +202,11 @@ def require_labels_in_range(labels: Tensor, classes: int, ignore_index: int) -> 
 def as_rows(input: Tensor, dim: int) -> Tensor:
     """Check `input`, and view it as (outer, K, inner) around `dim`, or as (outer, K)."""
     check_floats("input", input)
+    if type(input) is not Tensor and is_dtensor(input):
+        raise TypeError(
+            "input must be a plain tensor, not a DTensor: pass its to_local() if each rank holds "
+            "whole rows, or else its full_tensor()"
+        )
     if not -input.ndim <= dim < input.ndim:
         raise IndexError(f"dim={dim} is out of range for input of shape {tuple(input.shape)}")
     shape, dim = input.shape, dim % input.ndim

@@ -74,6 +74,32 @@ def has_hooks(module: torch.nn.Module) -> bool:
     )
 
 
+def homes_of_hooks(module: torch.nn.Module) -> list[str]:
+    """The Python modules that define the hooks which `has_hooks` finds, or "" where unknown."""
+    hooks = [
+        *module._forward_hooks.values(),
+        *module._forward_pre_hooks.values(),
+        *module._backward_hooks.values(),
+        *module._backward_pre_hooks.values(),
+    ]
+    homes = [getattr(hook, "__module__", None) or "" for hook in hooks]
+    return [*homes, ""] if torch.nn.modules.module._has_any_global_hook() else homes
+
+
+def after_pre_hooks(module: torch.nn.Module, input: Tensor, package: str) -> Tensor:
+    """What the hooks that `package` defines make of a module's one input."""
+    for hook in module._forward_pre_hooks.values():
+        if hook.__module__.startswith(package):
+            result = hook(module, (input,))
+            input = result[0] if isinstance(result, tuple) else result
+    return input
+
+
+def is_fully_sharded(module: torch.nn.Module) -> bool:
+    """Whether `fully_shard` was applied to it, or to a module that holds it."""
+    return getattr(module, "_is_fsdp_managed_module", False)
+
+
 def assert_on_device(condition: Tensor, message: str) -> None:
     """An assertion that does not wait for the device."""
     torch._assert_async(condition, message)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .. import _checks, _private
+from .._sharded import is_dtensor
 from .._spec import compute_dtype
 from . import arguments, autograd, targets
 from .logits import capped, is_tiny, logits_of
@@ -32,6 +33,10 @@ class FusedLoss(NamedTuple):
     ) -> Tensor:
         arguments.check_layer(input, linear_weight, bias)
         _checks.check_target(target, input)
+        if is_dtensor(linear_weight) or is_dtensor(input):
+            from .._sharded import fused_losses
+
+            return fused_losses.loss(self, input, linear_weight, bias, target)
         if target.is_floating_point():
             _checks.check_sparse_grad(self.options.sparse_grad, 0.0, proportions=True)
             return self.through(lambda h: functional.linear(h, linear_weight, bias), input, target)

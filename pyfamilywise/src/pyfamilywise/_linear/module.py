@@ -9,6 +9,7 @@ from torch.nn.utils import parametrize
 
 from .. import _checks, _private
 from .._modules import WeightedLoss
+from .._sharded import is_dtensor
 from .arguments import check_softcap
 from .logits import capped
 from .loss import FusedLoss, checked_options
@@ -31,6 +32,12 @@ def is_plain_linear(module: nn.Module) -> bool:
         and "forward" not in module.__dict__
         and not _private.has_hooks(module)
     )
+
+
+def _holds_dtensors(module: nn.Module) -> bool:
+    if type(module) is nn.Linear:  # The usual case, in a tenth of the time.
+        return is_dtensor(module.weight)
+    return any(is_dtensor(parameter) for parameter in module.parameters())
 
 
 class _SparseLinear(nn.Linear, nn.EmbeddingBag):  # type: ignore[misc]
@@ -97,10 +104,19 @@ class LinearLoss(WeightedLoss):
             return sparse(input, target)
         if is_plain_linear(self.linear):
             return self._loss()(input, self.linear.weight, self.linear.bias, target)
+        if _holds_dtensors(self.linear):
+            from .._sharded import modules
+
+            return modules.forward(self._loss(), self.linear, input, target)
         return self._loss().through(self.linear, input, target)
 
     def _with_sparse_gradients(self, input: Tensor, target: Tensor) -> Tensor:
         linear = self.linear
+        if _private.is_fully_sharded(linear) or _holds_dtensors(linear):
+            raise ValueError(
+                "sparse_grad=True cannot be used under fully_shard or with DTensors, "
+                "which store and exchange only dense gradients"
+            )
         if is_plain_linear(linear) and not parametrize.is_parametrized(linear):
             bias = None if linear.bias is None else _SparseGradient.apply(linear.bias)
             return self._loss()(input, linear.weight, bias, target)
@@ -118,7 +134,11 @@ class LinearLoss(WeightedLoss):
     def topk(self, input: Tensor, k: int, *, exclude: Tensor | None = None) -> TopK:
         """`linear_topk` of the layer. The values are the logits after any `softcap`."""
         linear = self.linear
-        if is_plain_linear(linear):
+        if _holds_dtensors(linear):
+            from .._sharded import modules
+
+            top = modules.topk(linear, input, k, exclude)
+        elif is_plain_linear(linear):
             top = linear_topk(input, linear.weight, k, linear_bias=linear.bias, exclude=exclude)
         else:
             top = topk_through(linear, input, k, exclude)

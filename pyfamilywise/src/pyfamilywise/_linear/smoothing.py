@@ -31,5 +31,5 @@ def row_losses(layer: Layer, even: Tensor, weight_sum: Tensor, normaliser: Tenso
         return losses + total * peak
     # Relative to the largest bias, neither a common offset nor a masked class costs accuracy.
     bias = layer.bias.to(even.dtype)
-    top = bias.max()
+    top = bias.max().nan_to_num(0.0, 0.0, 0.0)  # A shard may have only masked classes.
     return losses + total * (peak - top) + torch.where(even != 0, even * (top - bias), 0).sum()

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .. import _backends, _checks, _private
 from .._ops import Operator
+from .._sharded import is_dtensor
 from . import arguments, autograd
 from .logits import is_tiny, logits_of, top_of
 from .records import Layer, LogitGradient, Needs, Options
@@ -54,6 +55,10 @@ def linear_topk(
     """
     arguments.check_layer(input, linear_weight, linear_bias)
     k = arguments.check_count("k", k, linear_weight.shape[0])
+    if is_dtensor(linear_weight) or is_dtensor(input):
+        from .._sharded import topk
+
+        return topk.top(input, linear_weight, linear_bias, k, exclude)
     layer = arguments.flat_layer(input, linear_weight, linear_bias, may_round=True)
     if is_tiny(layer) or _private.is_transformed():
         return _result(input, *_of_logits(logits_of(layer), k, input, exclude))

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from .. import _autograd, _checks
+from .._sharded import is_dtensor
 from .._spec import Method, Spec, compute_dtype
 
 
@@ -46,9 +47,15 @@ def compute(
 
     if rank == 1:
         input, target = input[None], target[None]
-    elif rank > 3:
-        input, target = input.flatten(2), target.flatten(2 if proportions else 1)
-    loss = _autograd.loss(spec, input, target, weight, method)
+    plain = type(input) is type(target) is Tensor
+    if not plain and (is_dtensor(input) or is_dtensor(target)):
+        from .._sharded import plain_losses
+
+        loss = plain_losses.loss(spec, input, target, weight)
+    else:
+        if rank > 3:
+            input, target = input.flatten(2), target.flatten(2 if proportions else 1)
+        loss = _autograd.loss(spec, input, target, weight, method)
     if spec.reduction == "none" and rank != 2:
         loss = loss.reshape(rows)
     return loss if dtype is spec.dtype or _checks.autocasting(input) else loss.to(dtype)
