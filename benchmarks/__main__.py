@@ -11,7 +11,7 @@ import torch
 
 import trackexp
 
-from . import familywise, linear, other_losses, overheads, trainer
+from . import familywise, linear, linear_memory, other_losses, overheads, trainer
 from .measure import Result
 
 SUITES: dict[str, Callable[[], Iterator[Result]]] = {
@@ -20,10 +20,16 @@ SUITES: dict[str, Callable[[], Iterator[Result]]] = {
     "other_losses": other_losses.sparsemax_and_fitzpatrick,
     "pure_pytorch": other_losses.pure_pytorch,
     "linear": linear.targets,
-    "real_model": lambda: chain(familywise.real_model(), linear.real_model()),
+    "linear_shapes": linear.other_shapes,
+    "linear_real": linear.real_activations,
+    "linear_avx2": linear.with_avx2_alone,
+    "linear_memory": linear_memory.targets,
+    "real_model": familywise.real_model,
     "overheads": overheads.overheads,
     "trainer": trainer.fine_tuning,
-    "gpu": lambda: chain(familywise.on_gpu(), linear.on_gpu(), other_losses.pure_pytorch()),
+    "gpu": lambda: chain(
+        familywise.on_gpu(), linear.on_gpu(), linear_memory.on_gpu(), other_losses.pure_pytorch()
+    ),
 }
 
 

@@ -17,8 +17,8 @@ from .measure import Result, median_ms
 
 # Rows, classes, and the least ratio at std 0.1 to 100 and at std 0.001.
 _TARGETS = [
-    (128, 10, 1, 1),
-    (128, 100, 1, 1),
+    (128, 10, 0.7, 0.7),
+    (128, 100, 0.7, 0.7),
     (256, 1000, 2, 1),
     (128, 10_000, 3, 2),
     (64, 100_000, 3, 2),

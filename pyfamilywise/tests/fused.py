@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 from collections import Counter
+from pathlib import Path
 
 import pytest
 import torch
@@ -31,13 +32,14 @@ def nothing_is_tiny(monkeypatch):
     """So that small test layers are fused too."""
     monkeypatch.setattr(logits, "_TINY_ON_CPU", 0)
     monkeypatch.setattr(logits, "_TINY_ELSEWHERE", 0)
+    monkeypatch.setattr(logits, "_FEW_CLASSES", 0)
 
 
 @pytest.fixture(params=["fused", "tiny"])
 def route(request, monkeypatch):
     if request.param == "tiny":
-        monkeypatch.setattr(logits, "_TINY_ON_CPU", 2**60)
-        monkeypatch.setattr(logits, "_TINY_ELSEWHERE", 2**60)
+        monkeypatch.setattr(logits, "_TINY_ON_CPU", 2**35)
+        monkeypatch.setattr(logits, "_TINY_ELSEWHERE", 2**35)
 
 
 def all_logits(h, w, b=None, softcap=None):
@@ -130,4 +132,4 @@ def counted_work():
 
 def rounds():
     """Whether this build of the kernels has integer products."""
-    return not cpu.kernels().__name__.endswith("_default")
+    return "_default" not in Path(cpu.kernels().__file__).name

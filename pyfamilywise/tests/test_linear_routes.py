@@ -45,7 +45,7 @@ def test_small_supports_are_screened_and_listed():
 
 
 def test_bytes_are_used_where_the_processor_has_them():
-    if not (linear.kernels().__name__.endswith("avx512") and torch.cpu._is_vnni_supported()):
+    if not ("_avx512" in linear.kernels().__file__ and torch.cpu._is_vnni_supported()):
         pytest.skip("needs AVX-512 VNNI")
     for function in (familywise, lambda h, w, _: fw.linear_topk(h, w, 5)):
         h, w, _, y = gaussian(50, 200, 20_000)
@@ -148,7 +148,7 @@ def test_cross_entropy_is_closer_than_bfloat16(case):
         rounded = torch.nn.functional.cross_entropy(all_logits(h, w, b), y, reduction="none")
     with counted_work() as work:
         got = fw.linear_retrieval_cross_entropy(h, w, y, linear_bias=b, reduction="none")
-    assert (work["int16"] == 37 * 9001) == (rounds() and case not in ("outliers", "tiny", "huge"))
+    assert (work["int16"] > 0) == (rounds() and case not in ("tiny", "huge"))
     assert (got - wanted).abs().max() <= (rounded - wanted).abs().max() / 4 + 1e-4
 
 

@@ -54,6 +54,7 @@ class Products {
     if constexpr (kIsFloat<T>)
       if (wanted != kExact && finite && round_panel(first, tolerance)) return wanted;
     precision_ = kExact;
+    if (count_ <= kFewRows) return score_panel(first), kExact;
     pack(layer_.features, [&](int j, T* scratch, T*) INLINE_LAMBDA {
       return layer_.weight.row(first + j).read(0, layer_.features, scratch);
     });
@@ -78,6 +79,10 @@ class Products {
     auto keep = [out](int r, int j, Vec<T> z) INLINE_LAMBDA { store(out[r] + j, z); };
     if constexpr (kIsFloat<T>)
       if (precision_ != kExact) return estimate(block, false, keep);
+    if (count_ <= kFewRows) {
+      for (int r = 0; r < count_; ++r) std::copy_n(&panel_[r * width], round_up(size_, L), out[r]);
+      return;
+    }
     Operands<T> x{{}, 1, nullptr, kStrip<T>, layer_.features};
     for (int r = 0; r < kTall; ++r) x.a[r] = layer_.row<T>(rows_[member(block, r)]);
     const T* const bias = bias_.get();
@@ -106,7 +111,7 @@ class Products {
   }
 
  private:
-  static constexpr int L = kLanes<T>;
+  static constexpr int L = kLanes<T>, kFewRows = 4;
 
   struct Inputs {
     Aligned<int32_t> words;
@@ -133,6 +138,28 @@ class Products {
   int lift() const { return precision_ == kInt8 ? 128 : 0; }
   Rounded round(const float* x, int lift, void* words) const {
     return (precision_ == kInt8 ? round_to<uint8_t> : round_to<uint16_t>)(x, padded_, lift, words);
+  }
+
+  // A few rows would not repay packing, so the panel gets their logits instead of the weights.
+  void score_panel(int64_t first) {
+    const int parts = size_ * padded_ < 1 << 15 ? 1 : layer_.threads;
+    run_tasks(parts, parts, [&] {
+      return [&](int64_t part) {
+        const int64_t d = layer_.features, stride = layer_.weight.inner_stride;
+        const int begin = size_ * part / parts, end = size_ * (part + 1) / parts;
+        const T* const bias = bias_.get();
+        layer_.with_weight<T>([&](auto* weight) INLINE_LAMBDA {
+          for (int r = 0; r < count_; ++r) {
+            const T* const h = layer_.row<T>(rows_[r]);
+            T* const out = &panel_[r * width];
+            for (int j = begin; j < end; ++j)
+              out[j] = dot(h, weight + (first + j) * stride, d) + bias[j];
+          }
+        });
+      };
+    });
+    for (int r = 0; r < count_; ++r)
+      std::fill(&panel_[r * width + size_], &panel_[(r + 1) * width], -kInf<T>);
   }
 
   // Fills the panel. words_of(j, room, scratch) gives class j's `depth` words.

@@ -40,7 +40,8 @@ def linear_retrieval_cross_entropy(
 
     Args:
         samples: About how many classes a row's gradient may touch. With K or more nothing is
-            sampled. Nor is anything in the cases where the layer is not fused.
+            sampled. Nor is anything where the layer is not fused, or is tiny and has at
+            most 4 classes for each of 256 or more samples.
         generator: Gives the one number that seeds a call's draws, in place of torch's own
             generator. Nothing is taken from either if no gradient is needed.
         The others: As in `linear_familywise_loss`.

@@ -1,5 +1,6 @@
 """What the fused layer does to logits wherever it does hold some."""
 
+import math
 from collections.abc import Iterator
 
 import torch
@@ -11,7 +12,8 @@ from .arguments import full_precision
 from .records import Layer
 
 # Below these costs, in multiplications, retrieval's bookkeeping outweighs the work that it saves.
-_TINY_ON_CPU, _TINY_ELSEWHERE = 2**20, 2**30
+# So it does with few classes, on any number of rows.
+_TINY_ON_CPU, _TINY_ELSEWHERE, _FEW_CLASSES = 2**21, 2**30, 128
 _LOGIT_COST = 32
 
 
@@ -21,7 +23,37 @@ def is_tiny(layer: Layer) -> bool:
         return False
     classes, features = layer.weight.shape
     cost = layer.input.shape[0] * classes * (features + _LOGIT_COST)
-    return cost < (_TINY_ON_CPU if layer.input.is_cpu else _TINY_ELSEWHERE)
+    return (
+        cost < (_TINY_ON_CPU if layer.input.is_cpu else _TINY_ELSEWHERE) or classes <= _FEW_CLASSES
+    )
+
+
+def tiny_logits(
+    input: Tensor, weight: Tensor, bias: Tensor | None, most_classes: float = math.inf
+) -> Tensor | None:
+    """The logits of the commonest tiny layers, on which every microsecond counts, or else None.
+
+    The arguments are unchecked. Whatever is not plainly right is left to the full route.
+    """
+    plain = (
+        not _private.is_traced(input, weight, bias)
+        and input is not None
+        and weight is not None
+        and input.is_cpu
+        and input.dtype is weight.dtype is torch.float32
+        and input.layout is weight.layout is torch.strided
+        and len(shape := input.shape) == len(sizes := weight.shape) == 2
+        and shape[1] == sizes[1] > 0
+        and sizes[0] <= most_classes
+        and 0 < shape[0] * sizes[0] * (shape[1] + _LOGIT_COST) < _TINY_ON_CPU
+        and weight.is_cpu
+        and (
+            bias is None
+            or (bias.shape == sizes[:1] and bias.dtype is torch.float32 and bias.is_cpu)
+        )
+        and not torch.is_autocast_enabled("cpu")
+    )
+    return functional.linear(input, weight, bias) if plain else None
 
 
 def logits_of(layer: Layer) -> Tensor:

@@ -12,8 +12,10 @@ from .. import _checks, _private
 from .._sharded import is_dtensor
 from .._spec import compute_dtype
 from . import arguments, autograd, targets
-from .logits import capped, is_tiny, logits_of
+from .logits import capped, is_tiny, logits_of, tiny_logits
 from .records import Options
+
+_MANY_SAMPLES = 256
 
 # It is called as (options, logits, target, weight, reduction), with logits of shape (N, K).
 OnLogits = Callable[[Options, Tensor, Tensor, Tensor | None, str], Tensor]
@@ -29,6 +31,16 @@ class FusedLoss(NamedTuple):
     generator: torch.Generator | None = None
 
     def __call__(
+        self, input: Tensor, linear_weight: Tensor, bias: Tensor | None, target: Tensor
+    ) -> Tensor:
+        options = self.options
+        if not (options.sparse_grad or options.softcap) and self.weight is None:
+            logits = tiny_logits(input, linear_weight, bias, _most_unsampled(options))
+            if logits is not None and _labels_every_row(target, logits, options.ignore_index):
+                return self.on_logits(options, logits, target, None, self.reduction)
+        return self._checked(input, linear_weight, bias, target)
+
+    def _checked(
         self, input: Tensor, linear_weight: Tensor, bias: Tensor | None, target: Tensor
     ) -> Tensor:
         arguments.check_layer(input, linear_weight, bias)
@@ -48,8 +60,8 @@ class FusedLoss(NamedTuple):
         needs_logits = bool(options.softcap and options.smoothing) or _private.is_transformed()
         if needs_logits and options.sparse_grad:
             raise RuntimeError("sparse_grad=True cannot be used under torch.func")
-        samples = options.sampled and options.samples < linear_weight.shape[0]
-        if needs_logits or (not (options.sparse_grad or samples) and is_tiny(layer)):
+        sparse = options.sparse_grad or linear_weight.shape[0] > _most_unsampled(options)
+        if needs_logits or (not sparse and is_tiny(layer)):
             rows = _blanked(layer.input, labels, options.ignore_index)
             loss = self._of_labels(logits_of(layer._replace(input=rows)), labels, weight)
         else:
@@ -113,6 +125,23 @@ def checked_options(reduction: str, options: Options) -> Options:
     _checks.check_options(options.ignore_index, reduction, options.smoothing)
     _checks.check_sparse_grad(options.sparse_grad, options.smoothing)
     return options
+
+
+def _most_unsampled(options: Options) -> float:
+    """With more classes, even a tiny layer is sampled. Many samples of few would only cost time."""
+    if not options.sampled:
+        return math.inf
+    return 4 * options.samples if options.samples >= _MANY_SAMPLES else options.samples
+
+
+def _labels_every_row(target: Tensor, logits: Tensor, ignore_index: int) -> bool:
+    return (
+        type(target) is Tensor
+        and target.dtype is torch.int64
+        and target.is_cpu
+        and target.shape == (logits.shape[0],)
+        and ignore_index not in target.tolist()
+    )
 
 
 def _blanked(rows: Tensor, labels: Tensor, ignore_index: int) -> Tensor:

@@ -10,7 +10,7 @@ from .. import _backends, _checks, _private
 from .._ops import Operator
 from .._sharded import is_dtensor
 from . import arguments, autograd
-from .logits import is_tiny, logits_of, top_of
+from .logits import is_tiny, logits_of, tiny_logits, top_of
 from .records import Layer, LogitGradient, Needs, Options
 
 
@@ -53,6 +53,8 @@ def linear_topk(
         tensor([[0, 1],
                 [2, 0]])
     """
+    if exclude is None and (logits := tiny_logits(input, linear_weight, linear_bias)) is not None:
+        return TopK(*logits.topk(arguments.check_count("k", k, logits.shape[1])))
     arguments.check_layer(input, linear_weight, linear_bias)
     k = arguments.check_count("k", k, linear_weight.shape[0])
     if is_dtensor(linear_weight) or is_dtensor(input):
