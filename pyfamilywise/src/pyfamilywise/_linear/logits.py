@@ -58,11 +58,10 @@ def tiny_logits(
 
 def logits_of(layer: Layer) -> Tensor:
     """All the logits, as exact as the fused route's."""
-    dtype = layer.dtype
-    with full_precision(layer.input):
-        return functional.linear(
-            *[x if x is None or x.dtype is dtype else x.to(dtype) for x in layer]
-        )
+    (input, weight, bias), dtype = layer, layer.dtype
+    with full_precision(input):
+        bias = None if bias is None else bias.to(dtype)
+        return functional.linear(input.to(dtype), weight.to(dtype), bias)
 
 
 def slices(length: int, width: int) -> Iterator[slice]:

@@ -49,7 +49,7 @@ class _SparseLinear(nn.Linear, nn.EmbeddingBag):  # type: ignore[misc]
     def __init__(self, linear: nn.Linear) -> None:
         nn.Module.__init__(self)
         self.in_features, self.out_features = linear.in_features, linear.out_features
-        self.register_parameter("weight", linear.weight)
+        self.weight = linear.weight
         self.register_parameter("bias", linear.bias)
 
 

@@ -5,7 +5,7 @@ There are N rows of D features and K classes. Labels are int64 of shape (N, L), 
 of float64.
 """
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -91,7 +91,7 @@ Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
 def empty_retrieved(layer: Layer, labels: Tensor, options: Options, draws: bool) -> Retrieved:
     """Shapes depend on shapes alone. On a CPU, pages that no list reaches are never touched."""
     rows, classes, dtype = labels.shape[0], layer.weight.shape[0], layer.dtype
-    width = (classes + 31) // 32
+    width: Any = (classes + 31) // 32
     if options.sampled:
         width = torch.sym_min(options.samples + 1, classes) if draws else 0
     lists = Lists(
