@@ -50,3 +50,5 @@ class Section:
     claims: list[Claim] = field(default_factory=list)
     body: list[str | Figure] = field(default_factory=list)
     profile: str = ""  # That of the claims, where an experiment draws on more than one.
+    finding: str = ""  # What came out, in a sentence or two. The report also opens with it.
+    comparison: Claim | None = None  # Its part of the abstract's claim.

@@ -40,6 +40,7 @@ mpl.rcParams.update(
         "axes.spines.right": False,
         "grid.alpha": 0.25,
         "legend.frameon": False,
+        "pdf.fonttype": 42,  # TrueType, since publishers refuse the default, Type 3.
         "savefig.dpi": 150,
     }
 )
@@ -57,6 +58,10 @@ def look(name: str, **changes: Any) -> dict[str, Any]:
 def canvas(panels: int = 1, width: float = 4.6, **options: Any) -> tuple[Canvas, list[Axes]]:
     figure = Canvas((max(6, width * panels), 3.8), layout="constrained")
     return figure, list(figure.subplots(1, panels, squeeze=False, **options)[0])
+
+
+def legend_below(axes: Axes, columns: int = 2) -> None:
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=columns)
 
 
 def band(
@@ -78,12 +83,12 @@ def band(
 
 
 def save(figure: Canvas, results: Results, name: str, caption: str, note: str = "") -> Figure:
-    """Write the PDF and the PNG, with their origin on their face."""
-    profile = f"profile={results.profile}" + ", not the paper's protocol" * results.reduced
+    """Write the PDF and the PNG. Their face warns of reduced or missing runs."""
+    profile = f"This is a reduced run (profile={results.profile})." * results.reduced
     gaps = f"{len(results.missing)} declared runs are missing." if len(results.missing) else ""
-    footer = " ".join(filter(None, [note, f"{profile}.", f"{results.hardware}.", gaps]))
-    lines = textwrap.fill(footer, int(17 * figure.get_figwidth()))
-    figure.supxlabel(lines, fontsize=7, color="#444444", parse_math=False)
+    if footer := " ".join(filter(None, [note, profile, gaps])):
+        lines = textwrap.fill(footer, int(17 * figure.get_figwidth()))
+        figure.supxlabel(lines, fontsize=7, color="#444444", parse_math=False)
     results.figures.mkdir(parents=True, exist_ok=True)
     figure.savefig(
         results.figures / f"{name}.pdf",

@@ -17,12 +17,16 @@ REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE, NOT_RUN = VERDICTS = (
 RULES = """\
 - A claim that A beats B is **reproduced** if the 95% interval of the paired difference (over seeds,
   data sets or repeats) lies on its side, **not reproduced** if it lies on the other, and otherwise
-  **inconclusive**. Intervals in brackets are Student's, and for times those of the log ratio.
+  **inconclusive**.
 - A claimed value is reproduced within 0.5 points of accuracy, 0.01 of squared error, or 20% for
   κ̄ and for equal costs. Otherwise it is not reproduced.
 - Where the paper leaves a choice open and our variants of it disagree, the verdict is inconclusive
   and names the choice.
-- A reduced profile gives at most inconclusive. A GPU claim measured on a CPU is **not run**."""
+- A reduced profile gives at most inconclusive. A GPU claim measured on a CPU is **not run**.
+
+The last column says whether the paper's own figure lies inside our interval, since an inconclusive
+row can still rule that figure out or agree with it. A dash means that the paper gives no figure, or
+that we have no interval."""
 
 
 class Verdict(NamedTuple):
@@ -36,6 +40,8 @@ class Claim(NamedTuple):
     paper: str
     ours: str
     verdict: Verdict
+    basis: str = ""  # The interval or the tolerance that the verdict uses.
+    inside: str = ""  # Whether the paper's own figure lies inside our interval.
 
 
 class Interval(NamedTuple):
@@ -59,6 +65,27 @@ def mean_interval(values: Iterable[float]) -> Interval:
 
 def ratio_interval(ratios: Iterable[float]) -> Interval:
     return Interval(*map(math.exp, mean_interval(map(math.log, ratios))))
+
+
+def median_interval(values: Iterable[float]) -> Interval:
+    """The median and its 95% interval from the order statistics, which needs six values."""
+    if not (x := [value for value in values if not math.isnan(value)]):
+        return Interval(math.nan, math.nan, math.nan)
+    return Interval(float(np.median(x)), *stats.quantile_test(x).confidence_interval())
+
+
+def contains(interval: Interval, value: float) -> str:
+    """Whether the interval holds the value: "yes", "no", or nothing where there is no interval."""
+    if math.isnan(interval.low):
+        return ""
+    return "yes" if interval.low <= value <= interval.high else "no"
+
+
+def standing(lead: Interval, digits: int = 2) -> str:
+    """A lead in words, such as "0.26 [0.18, 0.34] points ahead of"."""
+    if lead.estimate < 0:
+        return f"{Interval(-lead.estimate, -lead.high, -lead.low):.{digits}f} points behind"
+    return f"{lead:.{digits}f} points ahead of"
 
 
 def wald(wins: int, losses: int) -> tuple[Interval, float]:
@@ -104,7 +131,8 @@ def across(choice: str, variants: Mapping[Any, Verdict]) -> Verdict:
 def capped(claim: Claim, profile: str) -> Claim:
     if profile == "paper" or claim.verdict.word == NOT_RUN:
         return claim
-    lean = {REPRODUCED: ", which agrees", NOT_REPRODUCED: ", which disagrees"}.get(
-        claim.verdict.word, ""
-    )
-    return claim._replace(verdict=Verdict(INCONCLUSIVE, f"reduced profile `{profile}`{lean}"))
+    lean = {
+        REPRODUCED: ", and it supports the claim",
+        NOT_REPRODUCED: ", and it goes against the claim",
+    }.get(claim.verdict.word, "")
+    return claim._replace(verdict=Verdict(INCONCLUSIVE, f"we made only a reduced run{lean}"))

@@ -2,6 +2,7 @@
 
 A section is a module with its experiment's name, and has:
     TITLE, CHOICES                  its heading, and our choices where the papers are silent
-    section(results) -> Section     draws, and judges the claims
-One for an experiment that no paper has sets HAS_CLAIMS = False.
+    QUESTION (optional)             what the experiment asks, with which the section opens
+    section(results) -> Section     draws, judges the claims, and words the finding
+One for an experiment of our own sets HAS_CLAIMS = False, and is reported apart from the papers'.
 """

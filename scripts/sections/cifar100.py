@@ -7,18 +7,29 @@ from matplotlib.axes import Axes
 
 from .. import markup, style, verdicts
 from ..markup import Figure, Section
-from ..stored import Results
+from ..stored import Layout, Results, read_runs
 from ..verdicts import Claim, Interval
 
 TITLE = "CIFAR-100 with ResNet18 and DoG"
+QUESTION = "Does familywise start behind cross entropy and end ahead, when DoG trains a ResNet18?"
 CHOICES = """\
-- A 3 × 3 stem with no max-pool, random crops from 4 pixels of padding, flips, and per-channel
-  normalisation. The body runs in bfloat16 where the hardware has it, and the last layer in float32.
-- The figures show the model. DoG's averaged model is logged beside it.
+- The network's first layer, its stem, is a 3 × 3 convolution with no max-pool. Images are cropped at
+  random from 4 pixels of padding, flipped, and normalised per channel.
+- The body runs in bfloat16 where the hardware has it, and the last layer in float32.
+- The figures show the model. The table also has DoG's running average of its weights.
 - κ̄ and its estimates are means over an epoch's training batches.
 - "Starts behind" is judged a tenth of the way through training.
-- `profile=cpu` has a base width of 16 for 64, a stem of stride 2, and 30 epochs for 200.
+- `profile=cpu` has a quarter of the width and a stem of stride 2, and trains for 30 epochs.
 - `optimizer=sgd` is Nesterov momentum 0.9, weight decay 5e-4 and one cycle up to 0.1, for 12 epochs."""
+
+_SEEDS = "Student's interval over seeds"
+_GDTUO = Claim(
+    "Section 5.3",
+    "GDTUO is unstable on CIFAR-100",
+    "unstable",
+    "",
+    verdicts.Verdict(verdicts.NOT_RUN, "we have not trained this network with GDTUO"),
+)
 
 
 def _accuracy(axes: Axes, rows: pd.DataFrame, x: str, title: str) -> None:
@@ -48,7 +59,7 @@ def _figures(
             "train_seconds",
             "DoG, seed 0",
             "fig1_cifar100_wall_clock",
-            "**Figure 1.** Each run had the machine to itself.",
+            "**Figure 1.** Test accuracy against training time. Each run had the machine to itself.",
         ),
         (
             "replicates",
@@ -56,7 +67,7 @@ def _figures(
             "epoch",
             "DoG, further seeds",
             "fig7_cifar100_seeds",
-            "**Figure 7.** A line for each seed.",
+            "**Figure 7.** Test accuracy on further seeds, with a line for each.",
         ),
         (
             "sgd",
@@ -64,7 +75,7 @@ def _figures(
             "epoch",
             "SGD, a recipe made for cross entropy",
             "cifar100_sgd",
-            "The swap under SGD. A line for each seed.",
+            "The same comparison under SGD, which is not in the paper. Each line is one seed.",
         ),
     ):
         figure, (axes,) = style.canvas()
@@ -89,6 +100,11 @@ def _figures(
     )
     right.legend()
     caption = "**Figure 6.** Figure 1's familywise run, with κ̄ and its two estimates."
+    if len(run):
+        caption += (
+            f" On this one seed κ̄ peaks at {run['support_size'].max():.0f}, while the table of claims "
+            "gives means over the seeds."
+        )
     drawn.insert(
         1, style.save(figure, results.only(stage="timed"), "fig6_cifar100_support", caption)
     )
@@ -119,7 +135,7 @@ def _claims(curves: pd.DataFrame) -> list[Claim]:
         (means["support_theorem5"] / means["support_size"] - 1).abs(),
     )
     course = (
-        f"κ̄ starts at {sizes.iloc[0]:.0f}, "
+        f"the mean κ̄ of {own['seed'].nunique()} seeds starts at {sizes.iloc[0]:.0f}, "
         f"peaks at {sizes.max():.0f} in epoch {sizes.idxmax()} and ends at {sizes.iloc[-1]:.0f}"
     )
     return [
@@ -129,6 +145,7 @@ def _claims(curves: pd.DataFrame) -> list[Claim]:
             "behind",
             f"{start:+.1f} points at epoch {early}",
             verdicts.below(start),
+            _SEEDS,
         ),
         Claim(
             "Figures 1, 7",
@@ -136,6 +153,7 @@ def _claims(curves: pd.DataFrame) -> list[Claim]:
             "ahead at epoch 200",
             f"{end:+.1f} points at epoch {last}",
             verdicts.above(end),
+            _SEEDS,
         ),
         Claim(
             "Figure 6",
@@ -143,15 +161,28 @@ def _claims(curves: pd.DataFrame) -> list[Claim]:
             "falls",
             f"rank correlation {rank:+.2f}; {course}",
             verdicts.below(rank),
+            _SEEDS,
         ),
         Claim(
             "Figure 6",
             "Theorem 5's estimate follows κ̄ through training",
             "reasonable",
-            f"off by {errors.median():.0%} in the median epoch, and at worst by {errors.max():.1%}",
+            f"in the mean over seeds, off by {errors.median():.0%} in the median epoch, "
+            f"and at worst by {errors.max():.1%}",
             verdicts.within(errors.max(), 0.2),
+            "20% of κ̄, in every epoch",
         ),
     ]
+
+
+def _finding(curves: pd.DataFrame) -> str:
+    last = curves["epoch"].max()
+    if pd.isna((lead := _lead(_by_loss(curves, last))).estimate):
+        return ""
+    return (
+        f"On CIFAR-100 familywise is {verdicts.standing(lead, 1)} cross entropy after epoch {last}, "
+        "where the paper has it ahead after epoch 200."
+    )
 
 
 def section(results: Results) -> Section:
@@ -191,9 +222,17 @@ def section(results: Results) -> Section:
         markup.markdown_table(header, rows),
     ]
     if results.reduced:
+        runs = read_runs(results.folder, Layout.of(results.folder.name))
+        begun = runs["finished"][runs["profile"] == "paper"].any()
+        state = "are not all finished" if begun else "have not been run"
         body.insert(
-            0, "`profile=paper`, 200 epochs of the full network, has not been run: it needs a GPU."
+            0,
+            f"The paper's 200-epoch runs {state}, and these shorter runs of a narrower "
+            "network cannot say how they would end.",
         )
-    return Section(
-        _claims(curves) if (curves["loss"] == "familywise").any() else [], body, results.profile
-    )
+    section = Section([_GDTUO], body, results.profile)
+    if (curves["loss"] == "familywise").any():
+        starts, ends, *others = _claims(curves)
+        section.claims += [starts, ends, *others]
+        section.comparison, section.finding = ends, _finding(curves)
+    return section

@@ -11,13 +11,14 @@ from ..stored import Results, write_csv, write_text
 from ..verdicts import Claim
 
 TITLE = "Label proportion estimation"
+QUESTION = "Do Fitzpatrick losses predict each label's share of an example as well as Fenchel-Young losses?"
 CHOICES = """\
 - Rows with no label are dropped, and each row's labels are scaled to sum to 1. Nominal features of
   more than two values are one-hot. Dense features are standardised on the training set.
 - A linear model with no intercept minimises the summed loss plus λ/2 |W|². λ is chosen from 1e-4,
   1e-3, …, 1e4 on 25% of the training set, with at most 100 iterations each from the fit before.
   The refit has at most 1,000. Sets with sparse features, the large ones, are fitted in float32.
-- The score is the test mean of |prediction − y|², predicting with the loss's link.
+- The score is the test mean of |prediction − y|², predicting with sparsemax or softmax.
 - cal500 gets a seeded 75/25 split. tmc2007-500 is a reduction of the slides' Tmc to 500 features."""
 
 _LOSSES = ["sparsemax", "fitzpatrick_sparsemax", "logistic", "fitzpatrick_logistic"]
@@ -97,7 +98,7 @@ def section(results: Results) -> Section:
     write_text(f"{table}\n", results.folder / "table.md")
 
     differences = [
-        verdicts.mean_interval((ours[f"fitzpatrick_{name}"] - ours[name]).abs())
+        (ours[f"fitzpatrick_{name}"] - ours[name]).abs().mean()
         for name in ("sparsemax", "logistic")
     ]
     compared = gaps.stack().dropna()
@@ -108,17 +109,30 @@ def section(results: Results) -> Section:
             "alike",
             f"mean absolute difference in error over {len(ours)} sets: "
             f"sparsemax {differences[0]:.4f}, logistic {differences[1]:.4f}",
-            verdicts.every(verdicts.within(gap.estimate, 0.01) for gap in differences),
+            verdicts.every(verdicts.within(gap, 0.01) for gap in differences),
+            "0.01 of squared error, with no interval",
         ),
         Claim(
             "Slides",
             "On the sets that we ran, every squared error is as in the table",
-            "44 cells",
+            f"{_SLIDES.size} cells",
             f"{(compared <= 0.01).sum()} of the {len(compared)} cells that we ran are within 0.01; "
             f"the furthest is {compared.max():.3f} off"
             if len(compared)
             else "none of the slides' sets was run",
             verdicts.within(compared.max(), 0.01),
+            "0.01 of squared error, in every cell",
         ),
     ]
-    return Section(claims, [table, _two_classes(results)])
+    sentences = []
+    if pd.notna(differences).all():
+        sentences.append(
+            "On label proportions a Fitzpatrick loss's squared error differs from its Fenchel-Young "
+            f"loss's by {differences[0]:.3f} (sparsemax) and {differences[1]:.3f} (logistic) on average."
+        )
+    if len(compared):
+        sentences.append(
+            f"Of the {len(compared)} cells of the slides' table that we ran, "
+            f"{(compared <= 0.01).sum()} agree within 0.01."
+        )
+    return Section(claims, [table, _two_classes(results)], finding=" ".join(sentences))

@@ -13,6 +13,7 @@ from ..stored import Results
 from ..verdicts import Claim, Interval
 
 TITLE = "The size of the support"
+QUESTION = "How many classes get a gradient when the logits are Gaussian?"
 CHOICES = """\
 - Theorem 5's formula is read as the share κ̄ / K, and its σ / K as a standard deviation. Up to its
   peak at σ = √e it is taken as K.
@@ -45,7 +46,7 @@ def _h_panel(axes: Axes, rows: pd.DataFrame) -> None:
     axes.set(
         xscale="log", xlabel="κ", ylabel="$H_κ$", title=f"K = {classes:,.0f}, σ = {sigma:,.0f}"
     )
-    axes.legend(loc="lower right", frameon=True, edgecolor="none", framealpha=0.95)
+    style.legend_below(axes)
 
 
 def section(results: Results) -> Section:
@@ -70,8 +71,11 @@ def section(results: Results) -> Section:
         xlabel="σ = K × deviation of the logits",
         ylabel=r"support size $\bar{κ}$ (classes)",
     )
-    right.legend()
-    caption = "**Figure 3.** Left: H_κ of one Gaussian row, over its limit. Right: κ̄ and its two estimates."
+    style.legend_below(right)
+    caption = (
+        "**Figure 3.** Left: H_κ of one row of Gaussian logits, and its limit as K grows. ES(p) is the "
+        "mean of the top share p of a standard Gaussian. Right: κ̄ and its two estimates."
+    )
     drawn = style.save(
         figure, results, "fig3_support_size", caption, "The band spans 20% to 80% of the rows."
     )
@@ -79,15 +83,17 @@ def section(results: Results) -> Section:
     errors = sizes[["theorem5", "root"]].div(sizes["support_size"], axis=0) - 1
     at = sizes.index[(sizes["sigma"] - one_row["sigma"].iloc[0]).abs().argmin()]
     mean, half = sizes["support_size"][at], 1.96 * sizes["error"][at]
+    actual, estimate = Interval(mean, mean - half, mean + half), sizes["theorem5"][at]
     held = sizes.loc[errors["theorem5"].abs() <= 0.2, "sigma"]
     claims = [
         Claim(
             "Figure 3",
             f"Theorem 5 predicts κ̄ at the paper's σ = {sizes['sigma'][at]:,.0f}",
             "close",
-            f"κ̄ is {Interval(mean, mean - half, mean + half):.1f}; Theorem 5 gives {sizes['theorem5'][at]:.1f}, "
-            f"and the root {sizes['root'][at]:.1f}",
+            f"κ̄ is {actual:.1f}; Theorem 5 gives {estimate:.1f}, and the root {sizes['root'][at]:.1f}",
             verdicts.within(errors["theorem5"][at], 0.2),
+            "20% of the mean, not the interval",
+            verdicts.contains(actual, estimate),
         ),
         Claim(
             "Figure 3",
@@ -99,6 +105,11 @@ def section(results: Results) -> Section:
                 "the range of σ",
                 {i: verdicts.within(error, 0.2) for i, error in errors["theorem5"].items()},
             ),
+            "20% of the mean, at each σ",
         ),
     ]
-    return Section(claims, [drawn])
+    finding = (
+        f"Theorem 5 predicts a support of {estimate:.1f} classes where we measure {mean:.1f}, and it is "
+        f"within 20% at {len(held)} of our {len(sizes)} settings."
+    )
+    return Section(claims, [drawn], finding=finding)

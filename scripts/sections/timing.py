@@ -1,5 +1,6 @@
 """Figures 2 and 4, and the cost of the slides' losses."""
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
@@ -11,12 +12,23 @@ from ..stored import Results
 from ..verdicts import Claim, Interval, Verdict
 
 TITLE = "Time of loss and gradient"
+QUESTION = "How long do the loss and its gradient take, as the number of classes grows?"
 CHOICES = """\
-- 32 rows of Gaussian float32 logits, and two threads. K runs from 10 to 10^6 at a deviation of 1,
+- We time 32 rows of Gaussian float32 logits. K runs from 10 to 10^6 at a deviation of 1,
   and σ from 1 to 10^6 at K = 10^5. "Large K" is the largest.
-- `heaps` uses chunks of √K logits, and at least 1,024. On a GPU its time includes the copies.
-- `topk` starts at 100 and grows tenfold. `topk_ada` starts at twice Theorem 5's estimate.
-- The slides' costs are those of loss and gradient on 1,024 rows of 1,000 classes with 10 labels."""
+- The heap of heaps uses chunks of √K logits, and at least 1,024. On a GPU its time includes the copies.
+- topk starts at 100 logits and grows tenfold, and topk-ada starts at twice Theorem 5's estimate.
+- The slides' costs are those of loss and gradient on 1,024 rows of 1,000 classes with 10 labels.
+  `docs/performance.md` times other shapes, so its ratios differ from these.
+- A slope is fitted to log time against log K, for each repeat. Linear time has a slope of 1,
+  and an equal cost per class, so we allow the fitted cost per class to change by 20%."""
+
+_METHODS = """\
+The paper has several ways to find κ̄. The **naive sort** sorts all the logits. **Partition** halves
+them again and again (Theorem 4). The **heap of heaps** draws the largest ones from a heap for each
+chunk (section 4.1). **topk** asks `torch.topk` for more and more of them, and **topk-ada** starts
+from Theorem 5's estimate. "Our kernel" is `familywise_loss`, which is not in the paper."""
+_RATIO = "Student's interval of the log ratio, over repeats"
 
 _COLUMNS = """panel classes sigma naive partition heaps topk topk_ada cross_entropy familywise
 sparsemax fitzpatrick_sparsemax logistic fitzpatrick_logistic"""
@@ -49,7 +61,9 @@ def _figure_2(results: Results, rows: pd.DataFrame) -> Figure:
     _panel(axes, rows[rows["panel"] == CLASSES], "classes", methods)
     axes.set_title("Time on the CPU")
     axes.legend()
-    caption = "**Figure 2.** The paper's three curves, with `partition`, compiled cross entropy and our kernel."
+    caption = (
+        "**Figure 2.** Time on the CPU. We added partition, compiled cross entropy and our kernel."
+    )
     return style.save(figure, results, "fig2_cpu_time", caption, _BAND)
 
 
@@ -58,7 +72,7 @@ def _figure_4(results: Results, rows: pd.DataFrame, on_gpu: bool) -> Figure:
     methods = ["naive", "topk", "topk_ada", "heaps", "cross_entropy", "familywise"]
     for axes, panel, by in zip(panels, (CLASSES, SIGMA), ("classes", "sigma"), strict=True):
         _panel(axes, rows[rows["panel"] == panel], by, methods)
-    panels[0].legend()
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
     title = (
         "Time on the GPU"
         if on_gpu
@@ -75,6 +89,59 @@ def _speedup(rows: pd.DataFrame, fast: str, slow: str) -> Interval:
 def _at_largest(rows: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     rows = rows[rows["panel"] == CLASSES]
     return rows[rows["classes"] == rows["classes"].max()], f"at K = {rows['classes'].max():,.0f}"
+
+
+def _slope(rows: pd.DataFrame, method: str) -> Interval:
+    """The exponent of K in the method's time."""
+    repeats = rows.groupby(rows.groupby("classes").cumcount())
+    return verdicts.mean_interval(
+        np.log(own["classes"]).cov(np.log(own[method])) / np.log(own["classes"]).var()
+        for _, own in repeats
+    )
+
+
+def _growth_claims(rows: pd.DataFrame) -> list[Claim]:
+    rows = rows[rows["panel"] == CLASSES]
+    large = rows[rows["classes"] >= rows["classes"].max() / 100]
+    start = f"from K = {large['classes'].min():,.0f} up"
+    partition = _slope(large, "partition")
+    growth = (large["classes"].max() / large["classes"].min()) ** (partition.estimate - 1)
+    heaps = {"over all K": _slope(rows, "heaps"), start: _slope(large, "heaps")}
+    return [
+        Claim(
+            "Theorem 4",
+            "Partition takes time linear in K",
+            "slope 1",
+            f"slope {partition:.3f} {start}; the naive sort's is {_slope(large, 'naive'):.3f}",
+            verdicts.within(growth - 1, 0.2),
+            "20% of the cost per class, not the interval",
+            verdicts.contains(partition, 1),
+        ),
+        Claim(
+            "Section 4.1",
+            "The time of the heap of heaps grows more slowly than K",
+            "slope under 1",
+            "slope " + " and ".join(f"{slope:.3f} {span}" for span, slope in heaps.items()),
+            verdicts.across("the range of K", {k: verdicts.below(x, 1) for k, x in heaps.items()}),
+            "Student's interval of the slope, over repeats",
+        ),
+    ]
+
+
+def _finding(rows: pd.DataFrame) -> str:
+    largest, _ = _at_largest(rows)
+    speeds = {
+        peer: f"{_speedup(largest, 'heaps', peer).estimate:.2f} times as fast as {name}"
+        for peer, name in (
+            ("cross_entropy", "PyTorch's cross entropy"),
+            ("compiled_cross_entropy", "its compiled form"),
+        )
+        if peer in rows and rows[peer].notna().any()
+    }
+    return (
+        f"On a CPU with {largest['classes'].max():,.0f} classes, the paper's algorithm for the "
+        f"familywise loss runs {', and '.join(speeds.values())}."
+    )
 
 
 def _cpu_claims(rows: pd.DataFrame) -> list[Claim]:
@@ -100,6 +167,7 @@ def _cpu_claims(rows: pd.DataFrame) -> list[Claim]:
             "faster",
             f"faster at {wins} of {len(each)} sizes; {_speedup(largest, 'heaps', 'naive'):.0f} times {where}",
             verdicts.across("K", each),
+            _RATIO,
         ),
         Claim(
             "Figure 2",
@@ -107,13 +175,16 @@ def _cpu_claims(rows: pd.DataFrame) -> list[Claim]:
             "faster",
             f"{over_eager:.2f} times as fast {where}{compiled}",
             verdicts.above(over_eager, 1),
+            _RATIO,
         ),
         Claim(
             "Slides",
             "The two sparsemax losses cost the same",
             "the same",
-            f"Fitzpatrick takes {sparse:.2f} times as long",
+            f"Fitzpatrick takes {sparse:.2f} times as long at K = {costs['classes'].max():,.0f}",
             verdicts.within(sparse.estimate - 1, 0.2),
+            "20% of the ratio, not the interval",
+            verdicts.contains(sparse, 1),
         ),
         Claim(
             "Slides",
@@ -121,6 +192,7 @@ def _cpu_claims(rows: pd.DataFrame) -> list[Claim]:
             "more",
             f"{logistic:.2f} times as long",
             verdicts.above(logistic, 1),
+            _RATIO,
         ),
     ]
 
@@ -136,9 +208,16 @@ def _gpu_claims(rows: pd.DataFrame, on_gpu: bool) -> list[Claim]:
         ours = " and ".join(f"{ratio:.2f}" for ratio in ratios.values()) + f" times as fast {where}"
         verdict = verdicts.every(judge(ratio, 1) for ratio in ratios.values())
         if not on_gpu:
-            ours, verdict = f"on a CPU, {ours}", Verdict(verdicts.NOT_RUN, "no GPU")
+            ours, verdict = f"on a CPU, {ours}", Verdict(verdicts.NOT_RUN, "we had no GPU")
         claims.append(
-            Claim("Figure 4", f"On the GPU, topk and topk-ada {text}", paper, ours, verdict)
+            Claim(
+                "Figure 4",
+                f"On the GPU, topk and topk-ada {text}",
+                paper,
+                ours,
+                verdict,
+                _RATIO * on_gpu,
+            )
         )
     return claims
 
@@ -146,9 +225,10 @@ def _gpu_claims(rows: pd.DataFrame, on_gpu: bool) -> list[Claim]:
 def section(results: Results) -> Section:
     columns = [*_COLUMNS.split(), *["compiled_cross_entropy"] * (not results.reduced)]
     devices = dict(list(results.table(*columns).groupby("device")))
-    section = Section()
+    section = Section(body=[_METHODS])
     if "cpu" in devices:
-        section.claims += _cpu_claims(devices["cpu"])
+        section.claims += _growth_claims(devices["cpu"]) + _cpu_claims(devices["cpu"])
+        section.finding = _finding(devices["cpu"])
         section.body.append(_figure_2(results.only(device="cpu"), devices["cpu"]))
     device = "cuda" if "cuda" in devices else "cpu"
     section.claims += _gpu_claims(devices[device], device == "cuda")

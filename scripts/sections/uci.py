@@ -12,12 +12,24 @@ from ..stored import Results, write_csv, write_text
 from ..verdicts import Claim, Interval
 
 TITLE = "Linear classifiers on the UCI collection"
+QUESTION = (
+    "Which loss gives the more accurate linear classifier under Prodigy, on a collection of small "
+    "tabular data sets?"
+)
 CHOICES = """\
-- Full batches. The paper does not say how long it trains, so we score at 100, 300 and 1,000 iterations.
+- Each step uses the whole training set. The paper does not say how long it trains, so we score
+  at 100, 300 and 1,000 iterations.
 - A set with no test file uses the first pair of its folds. Each file is standardised by its own
   mean and deviation, since in 11 sets only one of the two files is.
-- Ties are counted on numbers of correct rows. The share in a Wald interval is always familywise's.
-- Arora's panel is the sets with no test file and at most 5,000 rows."""
+- Ties are counted on numbers of correct rows.
+- Arora's panel, the subset that the paper's caption names, is taken to be the sets with no test file and
+  at most 5,000 rows."""
+
+_READING = """\
+A loss wins a set if its median test accuracy over the seeds is the higher. Familywise's share is its
+part of the wins, with ties left out, and it has one interval for each length of training.
+[UCI-metadata.csv](uci/UCI-metadata.csv) describes each set, and
+[UCI-accuracy-table.csv](uci/UCI-accuracy-table.csv) has its accuracies after the longest training."""
 
 _FEW, _MANY = "< 30", "≥ 30"
 _PAPER = {_FEW: (22, 44, 20), _MANY: (15, 9, 10)}  # Familywise's wins, cross entropy's, and ties.
@@ -136,12 +148,17 @@ def _gaps(results: Results) -> str:
     return f" Missing: {'; '.join(names)}." if names else ""
 
 
+def _p_value(pairs: pd.DataFrame) -> float:
+    return float(stats.wilcoxon(pairs["points"]).pvalue) if pairs["lead"].any() else float("nan")
+
+
 def _wilcoxon(results: Results, pairs: pd.DataFrame) -> str:
     rows = []
     whole = (("all", iterations, own) for iterations, own in pairs.groupby("iterations"))
     for group, iterations, own in (*whole, *_groups(pairs)):
-        p_value = stats.wilcoxon(own["points"]).pvalue if own["lead"].any() else float("nan")
-        rows.append((group, iterations, len(own), *verdicts.mean_interval(own["points"]), p_value))
+        rows.append(
+            (group, iterations, len(own), *verdicts.mean_interval(own["points"]), _p_value(own))
+        )
     columns = ["features", "iterations", "sets", "mean_points", "ci_low", "ci_high", "p_value"]
     write_csv(pd.DataFrame(rows, columns=columns), results.folder / "wilcoxon.csv")
     header = ["features", "iterations", "sets", "familywise's mean lead (points)", "Wilcoxon's p"]
@@ -171,23 +188,63 @@ def _scatter(results: Results, pairs: pd.DataFrame) -> Figure:
     )
 
 
+def _papers_share(wald: pd.DataFrame, group: str) -> tuple[float, int, int]:
+    """The paper's share, how many of our intervals hold it, and how many we have."""
+    share = verdicts.wald(*_PAPER[group][:2])[0].estimate
+    rows = wald[wald["features"] == group].to_dict("records")
+    answers = [verdicts.contains(_share(row), share) for row in rows]
+    return share, answers.count("yes"), sum(map(bool, answers))
+
+
 def _claim(wald: pd.DataFrame, group: str, text: str) -> Claim:
     rows = wald[wald["features"] == group].to_dict("records")
     judge = verdicts.below if group == _FEW else verdicts.above
-    ours = "; ".join(
-        f"{r['iterations']:,} iterations {r['familywise']}:{r['cross_entropy']}, share {_share(r):.2f}"
-        for r in rows
+    ours = ", ".join(
+        f"{_share(row):.2f} at {row['iterations']:,}" for row in rows if pd.notna(row["share"])
     )
-    paper = "familywise {}:{} cross entropy, {} ties".format(*_PAPER[group])
+    share, held, count = _papers_share(wald, group)
     variants = {row["iterations"]: judge(_share(row), 0.5) for row in rows}
     verdict = verdicts.across("how long one trains", variants)
+    inside = {0: "no, whatever the training length", count: "yes, at every training length"}
     return Claim(
         "Table 1",
         text,
-        paper,
-        ours,
-        verdict._replace(reason=verdict.reason or "at every training length"),
+        f"familywise has {share:.2f} of the wins",
+        f"it has {ours} iterations" if ours else "no set has a winner",
+        verdict._replace(reason=verdict.reason or "this is so at every training length"),
+        "Wald's interval of the share, against a half",
+        inside.get(held, f"at {held} of {count} training lengths") if count else "",
     )
+
+
+def _comparison(pairs: pd.DataFrame) -> Claim:
+    leads = {n: verdicts.mean_interval(own["points"]) for n, own in pairs.groupby("iterations")}
+    longest = pairs["iterations"].max()
+    return Claim(
+        "Abstract",
+        "On the UCI sets familywise beats cross entropy",
+        "ahead",
+        f"{leads[longest]:+.2f} points at {longest:,} iterations",
+        verdicts.across("how long one trains", {n: verdicts.above(x) for n, x in leads.items()}),
+    )
+
+
+def _finding(pairs: pd.DataFrame, wald: pd.DataFrame) -> str:
+    last = pairs[pairs["iterations"] == pairs["iterations"].max()]
+    lead = verdicts.standing(verdicts.mean_interval(last["points"]))
+    test = f" (Wilcoxon's p = {_p_value(last):.3f})" if last["lead"].any() else ""
+    sentences = [
+        f"Over {len(last)} UCI data sets familywise ends on average {lead} cross entropy{test}."
+    ]
+    for group, name in ((_FEW, "with fewer than 30 features"), (_MANY, "with 30 or more features")):
+        share, held, count = _papers_share(wald, group)
+        where = {0: "outside all", count: "inside all"}.get(held, f"inside {held} of")
+        if count:
+            sentences.append(
+                f"On sets {name} the paper gives it {share:.0%} of the wins, which lies {where} our "
+                "intervals."
+            )
+    return " ".join(sentences)
 
 
 def section(results: Results) -> Section:
@@ -205,7 +262,7 @@ def section(results: Results) -> Section:
         return Section([], [f"No data set has runs of both losses.{markup.text(_gaps(results))}"])
     pairs["points"] = 100 * pairs["lead"] / pairs["test_rows"]
     panel = pairs[pairs["arora_panel"]]
-    wald, body = _wald_table(pairs), []
+    wald, body = _wald_table(pairs), [_READING]
     for name, csv, own, what in (
         ("table1", "wald", pairs, "Table 1:"),
         ("table1-arora", "wald-arora", panel, "Arora's panel:"),
@@ -225,4 +282,13 @@ def section(results: Results) -> Section:
         _claim(wald, _FEW, "Under 30 features cross entropy wins, significantly"),
         _claim(wald, _MANY, "From 30 features up familywise wins, though not significantly"),
     ]
-    return Section(claims, [*body, _wilcoxon(results, pairs), _scatter(results, pairs)])
+    body.append(
+        "Counting wins ignores their size. The next table, which is not in the paper, gives the mean "
+        "lead with Student's interval, and Wilcoxon's signed-rank test."
+    )
+    return Section(
+        claims,
+        [*body, _wilcoxon(results, pairs), _scatter(results, pairs)],
+        finding=_finding(pairs, wald),
+        comparison=_comparison(pairs),
+    )
