@@ -78,7 +78,7 @@ test-gpu: ## On a CUDA GPU: the conformance tests, then the GPU benchmark. Insta
 	$(CXX) -O2 -std=gnu++17 -shared -fPIC -fopenmp -Wno-psabi -DMODULE_INIT=PyInit__default \
 		-I"$$($(BARE) -c "import sysconfig; print(sysconfig.get_path('include'))")" \
 		$(filter %.cpp,$(NATIVE)) -o build/gpu/pyfamilywise/_backends/cpu/_default.so
-	$(BARE) -m pytest -q -k "(triton or portable) and not kernels_compile" \
+	$(BARE) -m pytest -q -k "(triton or portable) and not (kernels_compile or gpu_budget)" \
 		--ignore pyfamilywise/tests/test_theorems.py pyfamilywise/tests
 	$(BARE) -m benchmarks gpu
 

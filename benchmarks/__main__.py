@@ -28,7 +28,10 @@ SUITES: dict[str, Callable[[], Iterator[Result]]] = {
     "overheads": overheads.overheads,
     "trainer": trainer.fine_tuning,
     "gpu": lambda: chain(
-        familywise.on_gpu(), linear.on_gpu(), linear_memory.on_gpu(), other_losses.pure_pytorch()
+        familywise.on_gpu(),
+        linear.on_gpu(),
+        linear_memory.on_gpu(),
+        other_losses.pure_pytorch("cuda"),
     ),
 }
 
@@ -60,7 +63,6 @@ def main() -> None:
 
     for suite in args.suites or [name for name in SUITES if name != "gpu"]:
         torch.manual_seed(0)
-        torch.set_default_device("cuda" if suite == "gpu" else None)
         rows = []
         for result in SUITES[suite]():
             print(_line(result), flush=True)

@@ -33,6 +33,17 @@ _OTHER_SHAPES = [
     (20_001, 61),
     (100_003, 17),
 ]
+_ON_GPU: list[tuple[tuple[int, ...], float]] = [  # Shapes and standard deviations.
+    ((128, 100), 1),
+    ((256, 1000), 1),
+    ((4096, 50_257), 1),  # An odd length, beside an even one.
+    ((4096, 50_304), 1),
+    ((1024, 256_000), 1),
+    ((8, 16_000_000), 1),
+    ((8, 16_000_000), 1e-6),  # Few long rows, so flat that every part of them is read again.
+    ((16, 21, 512, 512), 1),  # Segmentation.
+    ((8, 150, 256, 256), 1),
+]
 _NAME = "familywise_loss"
 
 
@@ -129,12 +140,11 @@ def real_model() -> Iterator[Result]:
 
 
 def on_gpu() -> Iterator[Result]:
-    for shape in ((128, 100), (256, 1000), (4096, 50_257), (1024, 256_000), (8, 16_000_000)):
+    for shape, std in _ON_GPU:
         for dtype in (torch.float32, torch.bfloat16):
-            race = Race(
-                f"std 1, {str(dtype).removeprefix('torch.')}", torch.randn(shape, dtype=dtype)
-            )
+            logits = torch.randn(shape, dtype=dtype, device="cuda") * std
+            race = Race(f"std {std}, {str(dtype).removeprefix('torch.')}", logits)
             yield race.against_fastest(1)
-            if race.logits.numel() >= 1e8:
+            if logits.numel() >= 1e8 and std == 1:
                 yield race.against("eager cross entropy", race.calls["eager cross entropy"], 2)
                 yield race.against_floor(0.8)

@@ -27,7 +27,8 @@ def _first_half(z: Tensor) -> Tensor:
 
 def labels_for(logits: Tensor) -> Tensor:
     """From the second half of the classes, which no case masks."""
-    return torch.randint(logits.shape[1] // 2, logits.shape[1], logits[:, 0].shape)
+    classes = logits.shape[1]
+    return torch.randint(classes // 2, classes, logits[:, 0].shape, device=logits.device)
 
 
 def proportions_for(logits: Tensor, labels: int) -> Tensor:

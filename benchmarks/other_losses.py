@@ -78,12 +78,12 @@ def sparsemax_and_fitzpatrick() -> Iterator[Result]:
                     )
 
 
-def pure_pytorch() -> Iterator[Result]:
+def pure_pytorch(device: str = "cpu") -> Iterator[Result]:
     def ours(logits: Tensor, labels: Tensor) -> Tensor:
         return compute("familywise", logits, labels, method=portable, reduction="mean")
 
     for shape in ((256, 1000), (128, 10_000), (256, 50_257), (32, 1_000_000)):
         for std in (0.001, 1):
-            z = torch.randn(shape) * std
+            z = torch.randn(shape, device=device) * std
             peer = "baselines.topk", fw.baselines.topk
             yield _race("pure-PyTorch path", ours, *peer, f"std {std}", 1, z, inputs.labels_for(z))

@@ -16,6 +16,29 @@ if not GPU:
     os.environ["TRITON_INTERPRET"] = "1"
 
 
+@pytest.fixture(autouse=True, scope="session")
+def quick_interpreter():
+    """The interpreter patches Triton's language anew at each call inside a kernel, which takes
+    most of its time. Once for each launch and each of the language's modules is enough."""
+    if GPU or not _backends.HAS_TRITON:
+        return
+    from triton.runtime import interpreter
+
+    patch, launch, done = interpreter._patch_lang, interpreter.GridExecutor.__call__, {}
+
+    def patch_once(function):
+        if (key := "tl" in function.__globals__) not in done:
+            done[key] = patch(function)
+        return done[key]
+
+    def launch_afresh(*arguments, **named):
+        done.clear()
+        with interpreter.np.errstate(all="ignore"):  # A GPU is silent on lanes that are masked.
+            return launch(*arguments, **named)
+
+    interpreter._patch_lang, interpreter.GridExecutor.__call__ = patch_once, launch_afresh
+
+
 FASTER = {"AVX512": ["avx512", "avx2"], "AVX2": ["avx2"]}
 BUILDS = [*FASTER.get(torch.backends.cpu.get_cpu_capability(), []), "default"]
 

@@ -1,6 +1,8 @@
 """What the interpreter cannot show: that the kernels compile, and how they behave on a device."""
 
+import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,10 +13,12 @@ from oracle import assert_near, value_and_gradient
 
 import pyfamilywise as fw
 
+BACKEND = Path(fw.__file__).parent / "_backends" / "triton"
+PRODUCTS = {"scan_layer", "fill_cells", "sum_dense_rows", "weight_gradient"}
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
-@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize("architecture", [75, 80, 90])
 def test_triton_kernels_compile(architecture):
     pytest.importorskip("triton")
     script = Path(__file__).with_name("compile_kernels.py")
@@ -23,7 +27,19 @@ def test_triton_kernels_compile(architecture):
         [sys.executable, script, str(architecture)], env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr[-3000:]
-    assert set(done.stdout.split()) == {"summarise", "solve", "gradient"}
+    facts = [json.loads(line) for line in done.stdout.splitlines()]
+    sources = "".join(file.read_text() for file in BACKEND.rglob("*.py"))
+    kernels = {"nothing", *re.findall(r"(?:launch|along_rows)\(\s*\w+\.(\w+)", sources)}
+    assert {own["kernel"] for own in facts} == kernels
+    assert max(own["shared"] for own in facts) <= (64 if architecture == 75 else 99) * 1024
+    on_tensor_cores = {own["kernel"] for own in facts if own["tensor_cores"]}
+    assert on_tensor_cores == (set() if architecture == 75 else PRODUCTS)
+    # The first case has an odd number of classes.
+    summarise, gradient = (
+        next(own for own in facts if own["kernel"] == name) for name in ("summarise", "gradient")
+    )
+    assert summarise["vector_loads"]
+    assert gradient["vector_stores"]
 
 
 @needs_gpu

@@ -3,8 +3,10 @@
 import functools
 import importlib
 import importlib.util
+import warnings
 from typing import Protocol, cast
 
+import torch
 from torch import Tensor
 
 from .._linear.records import LinearBackend
@@ -32,7 +34,7 @@ class Backend(Method, Protocol):
 def select(logits: Tensor) -> Backend:
     if logits.is_cpu:
         return cpu if BUILT else portable
-    return _cuda_backend() if logits.is_cuda else portable
+    return _cuda_backend(logits.device) if logits.is_cuda else portable
 
 
 def threshold_state(logits: Tensor, mass: float = 1.0) -> Tensor:
@@ -42,7 +44,18 @@ def threshold_state(logits: Tensor, mass: float = 1.0) -> Tensor:
 
 
 @functools.cache
-def _cuda_backend() -> Backend:
+def _cuda_backend(device: torch.device) -> Backend:
     if not HAS_TRITON:
+        return portable
+    try:
+        importlib.import_module(".triton.probe", __package__).probe(device)
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:  # No C compiler, no Python headers, an old card: each has its own.
+        warnings.warn(
+            f"Triton cannot run on {device}, so pyfamilywise takes its slower pure-PyTorch path. "
+            f"{type(error).__name__}: {error}",
+            stacklevel=2,
+        )
         return portable
     return cast(Backend, importlib.import_module(".triton", __package__))

@@ -38,9 +38,10 @@ def flat_layer(input: Tensor, weight: Tensor, bias: Tensor | None, may_round: bo
         input = input.reshape(-1, input.shape[-1])
     if input.dtype is torch.float64 or weight.dtype is torch.float64:
         return Layer(input, weight.double(), bias)
-    if may_round and input.is_cuda and _checks.autocasting(input):
+    if input.is_cuda and _checks.autocasting(input):
         half = torch.get_autocast_dtype("cuda")
-        return Layer(input.to(half), weight.to(half), bias)
+        # A weight with a sparse gradient is not copied: the kernels round it as they read it.
+        return Layer(input.to(half), weight.to(half) if may_round else weight, bias)
     return Layer(input, weight, bias)
 
 

@@ -81,6 +81,13 @@ def top_of(logits: Tensor, excluded: Tensor, k: int) -> tuple[Tensor, Tensor]:
         return logits.topk(k)
     # Excluded classes are not set to -inf, where they would tie with the masked ones.
     values, indices = logits.topk(torch.sym_min(k + excluded.shape[1], logits.shape[1]))
+    return without(values, indices, excluded, k)
+
+
+def without(values: Tensor, indices: Tensor, excluded: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The first k of each row's values and indices that are not `excluded`."""
+    if not excluded.shape[1]:
+        return values, indices
     places = torch.searchsorted(excluded, indices).clamp_max(excluded.shape[1] - 1)
     order = (excluded.gather(1, places) == indices).byte().argsort(dim=1, stable=True)[:, :k]
     return values.gather(1, order), indices.gather(1, order)

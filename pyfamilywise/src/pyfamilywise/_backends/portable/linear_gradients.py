@@ -17,11 +17,18 @@ from ..._linear.records import Gradients, Layer, LogitGradient, Needs, Options
 TILE = 2**25  # The most numbers in a temporary.
 
 
+def _sums_in_float32(half: Tensor) -> bool:
+    """Whether `torch.mm` takes `out_dtype=torch.float32` for this tensor on CUDA."""
+    if half.dtype is torch.float16:
+        return not torch.backends.cuda.matmul.allow_fp16_accumulation
+    return torch.cuda.get_device_capability(half.device) >= (8, 0)
+
+
 def products(input: Tensor, weight: Tensor, dtype: torch.dtype) -> Tensor:
     """`input @ weight.T` in `dtype`, with nothing rounded on the way."""
     if weight.dtype is dtype:
         return input.to(dtype) @ weight.T
-    if input.is_cuda and input.dtype is weight.dtype:
+    if input.is_cuda and input.dtype is weight.dtype and _sums_in_float32(input):
         return torch.mm(input, weight.T, out_dtype=dtype)
     input, out = input.to(dtype), input.new_empty((len(input), len(weight)), dtype=dtype)
     for tile in slices(len(weight), max(1, TILE // 16 // weight.shape[1])):

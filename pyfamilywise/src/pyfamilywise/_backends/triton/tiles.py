@@ -23,6 +23,30 @@ def classes_of(group, GROUP: tl.constexpr):
 
 
 @triton.jit
+def aligned_start(base, row, inner, outer_stride, inner_stride, SHIFTED: tl.constexpr):
+    """Where the row's first group starts, and by how many places that is before its first class.
+
+    Rows of an odd length start anywhere, and vector loads need groups that start at multiples of 16.
+    """
+    if SHIFTED:
+        start, shift = base + row * outer_stride // 16 * 16, row * outer_stride % 16
+    else:
+        start, shift = row_start(base, row, inner, outer_stride, inner_stride), row * 0
+    return start, shift
+
+
+@triton.jit
+def within(k, classes):
+    return (k >= 0) & (k < classes)
+
+
+@triton.jit
+def is_interior(tile, shift, classes, PLACES: tl.constexpr):
+    """Whether a tile needs no mask along its classes, which would keep its loads narrow."""
+    return (tile * PLACES >= shift) & ((tile + 1) * PLACES - shift <= classes)
+
+
+@triton.jit
 def from_bits(bits):
     """Triton would round a float argument to 32 bits, so a double travels as an integer."""
     return tl.cast(bits, tl.int64).to(tl.float64, bitcast=True)
@@ -31,7 +55,7 @@ def from_bits(bits):
 @triton.jit
 def read_label(labels, row, classes, ignore_index):
     """The row's label (-1 if it has none in range), and whether the row is ignored."""
-    label = tl.full((), -1, tl.int64)
+    label = row * 0 - 1
     ignored = label >= 0
     if labels is not None:
         given = tl.load(labels + row)
@@ -51,10 +75,10 @@ def label_share(label, weight, smoothing):
 @triton.jit
 def spread_shares(proportions, stride, weight, smoothing, k, classes, COMPUTE: tl.constexpr):
     """Each class's share of the target, after smoothing and weights, but for a label's own."""
-    shares = tl.where(k < classes, (smoothing / classes).to(COMPUTE), 0.0)
+    shares = tl.where(within(k, classes), (smoothing / classes).to(COMPUTE), 0.0)
     if proportions is not None:
-        y = tl.load(proportions + k * stride, k < classes, 0.0).to(COMPUTE)
+        y = tl.load(proportions + k * stride, within(k, classes), 0.0).to(COMPUTE)
         shares += y * (1 - smoothing).to(COMPUTE)
     if weight is not None:
-        shares *= tl.load(weight + k, k < classes, 0.0)
+        shares *= tl.load(weight + k, within(k, classes), 0.0)
     return shares
