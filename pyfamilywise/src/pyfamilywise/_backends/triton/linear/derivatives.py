@@ -56,8 +56,8 @@ def _by_class(call: dict[str, Any], **outputs: Tensor | None) -> None:
     outputs = dict.fromkeys(("out", "places", "by_bias", "touched")) | outputs
     block = _block(call, 256 if call["PRECISION"] == "half" else 128)
     blocks = 1 if outputs["out"] is None else triton.cdiv(call["FEATURES"], block)
-    programs = call["groups"] * blocks
-    launch(backward.weight_gradient, programs, call | outputs, blocks=blocks, BLOCK=block)
+    tile = {"blocks": blocks, "BLOCK": block, "num_warps": 8 if block >= 128 else 4}
+    launch(backward.weight_gradient, call["groups"] * blocks, call | outputs, **tile)
 
 
 def _sparse_by_weight(call: dict[str, Any], by_bias: Tensor | None) -> Tensor:
