@@ -1,5 +1,6 @@
 """What a step would cost on a GPU, and which devices get which kernels. No GPU is needed."""
 
+import contextlib
 import weakref
 from types import SimpleNamespace
 
@@ -9,14 +10,19 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import pyfamilywise as fw
-from pyfamilywise import _backends, _private
+from pyfamilywise import _backends, _checks, _private
 from pyfamilywise._backends import portable
 from pyfamilywise._backends.portable.linear_gradients import products
+from pyfamilywise._linear import arguments
 
 backend = pytest.importorskip("pyfamilywise._backends.triton")
 each_loss = pytest.mark.parametrize(
     "loss", [fw.linear_familywise_loss, fw.linear_retrieval_cross_entropy]
 )
+
+
+def _on_device(x):
+    return isinstance(x, torch.Tensor) and x.is_meta
 
 
 class Ledger(TorchDispatchMode):
@@ -32,12 +38,12 @@ class Ledger(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, _types, arguments=(), named=None):
         name = operator.overloadpacket.__name__
-        if name == "_local_scalar_dense":
+        if name == "_to_copy" and named.get("device") == torch.device("cpu"):
             self.waits += 1
-            return self.answer
+            return torch.full(arguments[0].shape, self.answer)
         # Any other operator that waits needs numbers, and raises on these tensors, which have none.
         result = operator(*arguments, **named or {})
-        if not operator.is_view:
+        if not operator.is_view and any(map(_on_device, tree_leaves([arguments, result]))):
             self.launches += [name] * ("empty" not in name)
             self._live.update(x.untyped_storage() for x in tree_leaves(result) if x is not None)
             sizes = [storage.nbytes() for storage in self._live]
@@ -53,9 +59,14 @@ def step(monkeypatch):
     monkeypatch.setattr(_private, "is_traced", lambda *_: False)
     monkeypatch.setattr(backend.launching, "has_tensor_cores", lambda _: True)
 
-    def take(loss, rows, features, classes, hot_groups):
+    def take(loss, rows, features, classes, hot_groups, autocast=False):
+        monkeypatch.setattr(_checks, "autocasting", lambda _: autocast)
+        monkeypatch.setattr(arguments, "full_precision", lambda _: contextlib.nullcontext())
+        dtype = torch.float32 if autocast else torch.bfloat16
         with torch.device("meta"):
-            h, w = (torch.empty(n, features).bfloat16().requires_grad_() for n in (rows, classes))
+            h, w = (
+                torch.empty(n, features, dtype=dtype, requires_grad=True) for n in (rows, classes)
+            )
             y = torch.empty(rows, dtype=torch.int64)
         ledger = Ledger(hot_groups, {h.nbytes, w.nbytes})
         monkeypatch.setattr(
@@ -71,9 +82,9 @@ def step(monkeypatch):
 
 @each_loss
 @pytest.mark.parametrize("hot_groups", [5, 50_257 // 32 + 1])
-def test_launches_and_waits(step, loss, hot_groups):
-    ledger, _ = step(loss, 1024, 768, 50_257, hot_groups)
-    print(len(ledger.launches), ledger.launches)
+@pytest.mark.parametrize("autocast", [False, True])
+def test_launches_and_waits(step, loss, hot_groups, autocast):
+    ledger, _ = step(loss, 1024, 768, 50_257, hot_groups, autocast)
     assert len(ledger.launches) <= 30, ledger.launches
     assert ledger.waits == (loss is fw.linear_familywise_loss)
 
@@ -82,7 +93,6 @@ def test_launches_and_waits(step, loss, hot_groups):
 @pytest.mark.parametrize("hot_groups", [5, 256_000 // 32])
 def test_working_memory(step, loss, hot_groups):
     _, working = step(loss, 8192, 2304, 256_000, hot_groups)
-    print(working)
     assert 1e8 < working < 1e9
 
 

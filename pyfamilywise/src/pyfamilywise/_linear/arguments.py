@@ -100,11 +100,12 @@ def label_table(name: str, labels: Tensor, input: Tensor, single: bool) -> Tenso
 
 def require_in_range(labels: Tensor, classes: int, padding: int, name: str = "Target") -> None:
     """On CUDA this does not wait for the device."""
-    own = labels.masked_fill(labels == padding, 0)
     if labels.is_cuda:
-        valid = own.clamp(0, classes - 1) == own
+        valid = (labels.clamp(0, classes - 1) == labels) | (labels == padding)
         _private.assert_on_device(valid.all(), f"pyfamilywise: {name} is out of range")
-    elif not torch.equal(own.clamp(0, classes - 1), own):
+        return
+    own = labels.masked_fill(labels == padding, 0)
+    if not torch.equal(own.clamp(0, classes - 1), own):
         row, place = (own.clamp(0, classes - 1) != own).nonzero()[0].tolist()
         raise _checks.TargetError(
             f"{name} {int(own[row, place])} is out of bounds for {classes} classes (row {row})."

@@ -71,7 +71,7 @@ def support(layer: Layer, labels: Tensor, options: Options) -> Retrieved:
         chunk["hot"] = _table(chunk, groups, torch.int32)
         chunk["counts"] = _table(chunk, 1, torch.int32)
         along_rows(supports.choose_supports, chunk["rows"], groups, chunk | _scan(chunk, False))
-        width = max(1, int(chunk["counts"].max()))  # This waits for the device.
+        width = max(1, int(chunk["counts"].cpu().max()))  # This waits for the device.
         for part in _chunks(chunk, MOST_FILLED // width):
             # The tile owes nothing to the width, so new data never compiles a new kernel.
             part |= {"width": width, "cells": _cells(part, width)}
