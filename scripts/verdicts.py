@@ -50,6 +50,8 @@ class Interval(NamedTuple):
     high: float
 
     def __format__(self, spec: str) -> str:
+        if math.isnan(self.estimate):
+            return "–"
         bounds = "" if math.isnan(self.low) else f" [{self.low:{spec}}, {self.high:{spec}}]"
         return f"{self.estimate:{spec}}{bounds}"
 

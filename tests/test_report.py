@@ -21,6 +21,10 @@ def test_the_median_of_ten_lies_between_the_second_and_the_ninth():
     assert [verdicts.contains(Interval(2, 1, 3), x) for x in (0, 2, 4)] == ["no", "yes", "no"]
 
 
+def test_a_missing_value_is_a_dash():
+    assert f"{verdicts.mean_interval([]):+.2f}" == "–"
+
+
 def test_a_negative_lead_is_worded_as_behind():
     assert verdicts.standing(Interval(-2, -3, 1), 0) == "2 [-1, 3] points behind"
     assert verdicts.standing(Interval(2, 1, 3), 0) == "2 [1, 3] points ahead of"

@@ -234,5 +234,6 @@ def section(results: Results) -> Section:
     if (curves["loss"] == "familywise").any():
         starts, ends, *others = _claims(curves)
         section.claims += [starts, ends, *others]
-        section.comparison, section.finding = ends, _finding(curves)
+        section.finding = _finding(curves)
+        section.comparison = ends if section.finding else None
     return section

@@ -73,7 +73,7 @@ def section(results: Results) -> Section:
                 cell
                 for v in _VARIANTS
                 for cell in (
-                    f"{final[v][loss].median():.2f}",
+                    f"{final[v][loss].median():.2f}" if final[v][loss].count() else "–",
                     f"{leads[v, loss]:+.2f}" * (loss != "cross_entropy"),
                 )
             ]

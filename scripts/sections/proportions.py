@@ -108,7 +108,9 @@ def section(results: Results) -> Section:
             "Fitzpatrick and Fenchel-Young losses score alike",
             "alike",
             f"mean absolute difference in error over {len(ours)} sets: "
-            f"sparsemax {differences[0]:.4f}, logistic {differences[1]:.4f}",
+            f"sparsemax {differences[0]:.4f}, logistic {differences[1]:.4f}"
+            if pd.notna(differences).all()
+            else "too few results",
             verdicts.every(verdicts.within(gap, 0.01) for gap in differences),
             "0.01 of squared error, with no interval",
         ),
