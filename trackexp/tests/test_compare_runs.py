@@ -104,3 +104,20 @@ def test_the_plot_command(sweep, cli, monkeypatch):
     assert [line.get_ydata().tolist() for line in figure.axes[1].lines] == [[1, 1], [1, 11]]
     band = figure.axes[1].collections[1].get_paths()[0].vertices
     assert band[:, 1].max() == pytest.approx(interval([10, 11, 12]).high)
+
+
+def test_long_names_take_no_room_from_the_curves(tmp_path, cli, monkeypatch):
+    figure_type, sizes = pytest.importorskip("matplotlib.figure").Figure, []
+    save = figure_type.savefig
+
+    def measure(figure, *arguments, **options):
+        save(figure, *arguments, **options)
+        sizes.append(figure.axes[0].get_position().size * figure.get_size_inches())
+
+    monkeypatch.setattr(figure_type, "savefig", measure)
+    for length in (1, 300):
+        root = tmp_path / str(length)
+        for loss, data in ("ax", "ay", "bx", "by"):
+            write(root, 1, 2, loss=loss * length, data=data * length)
+        cli("plot", root, "--by", "loss", "--metric", "score", "-o", root / "curves.png")
+    assert sizes[1] == pytest.approx(sizes[0], rel=0.05)

@@ -5,6 +5,7 @@ import math
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
@@ -20,6 +21,7 @@ from ._groups import Group
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 _STYLES = list(itertools.product(["-", "--", ":", "-."], _COLOURS))
 _MOST_PANELS = 24
+_TEXT_LINE = 0.17  # Inches.
 
 
 def plot(groups: Sequence[Group], by: Sequence[str], metric: str, path: Path) -> None:
@@ -49,11 +51,15 @@ def draw(groups: Sequence[Group], by: Sequence[str], metric: str) -> Figure:
 
     across = len(panels) if len(panels) <= 3 else math.ceil(math.sqrt(len(panels)))
     down = math.ceil(len(panels) / across)
-    figure = Figure((2 + 3.6 * across, 1 + 2.8 * down), layout="constrained")
-    for index, (title, own) in enumerate(panels.items(), 1):
+    # Text never takes room from the curves: the picture grows with it.
+    titles, ylabel = [_wrapped(title, 45) for title in panels], _wrapped(_text.printable(metric), 35)
+    wide = 4 + _TEXT_LINE * ylabel.count("\n")
+    high = 2.8 + _TEXT_LINE * max(title.count("\n") for title in titles)
+    figure = Figure((1 + wide * across, 1 + high * down), layout="constrained")
+    for index, (title, own) in enumerate(zip(titles, panels.values(), strict=True), 1):
         axes = figure.add_subplot(down, across, index, xlabel="step")
-        axes.set_ylabel(_text.printable(metric))
-        axes.set_title(textwrap.fill(title, 45), fontsize="medium")
+        axes.set_ylabel(ylabel)
+        axes.set_title(title, fontsize="medium")
         axes.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5], integer=True, min_n_ticks=1))
         axes.grid(alpha=0.25)
         for group in own:
@@ -61,7 +67,12 @@ def draw(groups: Sequence[Group], by: Sequence[str], metric: str) -> Figure:
     handles = [Line2D([], [], ls=dashes, color=colour) for dashes, colour in styles.values()]
     # Older Matplotlib hides a label that starts with an underscore.
     labels = [f" {name}" if name.startswith("_") else name or "not set" for name in names]
-    figure.legend(handles, labels, loc="outside right upper", frameon=False)
+    # Below the figure's edge, so that saving adds room for it.
+    labels = [_wrapped(label, 60) for label in labels]
+    longest = max(len(line) for label in labels for line in label.split("\n"))
+    columns = max(1, int(figure.get_figwidth() / (0.7 + 0.065 * longest)))
+    below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "frameon": False}
+    figure.legend(handles, labels, ncols=columns, fontsize="small", **below)
     fewest, most = (end(len(group.curves) for group in groups) for end in (min, max))
     runs = f"{fewest} to {most}" if fewest < most else str(most)
     note = f"Mean of {runs} runs, with its 95% interval" if most > 1 else "One run each"
@@ -69,6 +80,10 @@ def draw(groups: Sequence[Group], by: Sequence[str], metric: str) -> Figure:
         note += ". Thin lines are single runs."
     figure.supxlabel(note, fontsize="small", color="dimgray")
     return figure
+
+
+def _wrapped(text: str, width: int) -> str:
+    return textwrap.fill(text, width, break_on_hyphens=False)
 
 
 def _name(group: Group, keys: Sequence[str]) -> str:
