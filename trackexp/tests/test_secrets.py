@@ -49,3 +49,12 @@ def test_the_config_the_notes_and_the_error(tmp_path):
     assert record.meta["error"] == "PermissionError: *** was refused"
     with trackexp.init("a", config, tmp_path, resume=True) as run:
         assert run.resumed
+
+
+@pytest.mark.parametrize(
+    "flag", ["--password2", "--api-key-1", "--tokenValue", "--secret-key-base"]
+)
+def test_an_ending_does_not_hide_that_a_name_is_a_secrets(tmp_path, flag):
+    trackexp.init("a", root=tmp_path, command=["train", flag, "abc", f"{flag}=abc"]).finish()
+    (run,) = trackexp.records(tmp_path)
+    assert run.meta["attempts"][0]["command"] == ["train", flag, "***", f"{flag}=***"]

@@ -157,3 +157,9 @@ def test_a_bad_filter_is_named(tmp_path, cli, condition, message):
     result = cli("ls", tmp_path, "--where", condition)
     assert result.failed
     assert message in result.err
+
+
+def test_show_takes_a_runs_folder(tmp_path, cli):
+    with trackexp.init("a", root=tmp_path / "elsewhere") as run:
+        pass
+    assert cli("show", run.path).out.split()[:2] == ["run_id", run.run_id]

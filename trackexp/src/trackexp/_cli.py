@@ -44,7 +44,10 @@ def _ls(args: argparse.Namespace) -> None:
 
 
 def _show(args: argparse.Namespace) -> None:
-    runs, part = records(args.root), Path(args.run_id).name
+    path = path_of(args.run_id)
+    if path.parent != Path() and path.is_dir():
+        args.root = path.parent
+    runs, part = records(args.root), path.name
     found = [r for r in runs if part == r.run_id] or [r for r in runs if part in r.run_id]
     if len(found) != 1:
         some = "".join(f" {run.run_id}" for run in found[:3]) + " ..." * (len(found) > 3)
@@ -101,7 +104,7 @@ def _parser() -> argparse.ArgumentParser:
             "plot": "draw each group's mean curve, with its 95 percent interval over seeds",
         }.items()
     )
-    show.add_argument("run_id", help="a run's id, or a part that no other id has")
+    show.add_argument("run_id", help="a run's folder or id, or a part that no other id has")
     actions = {ls: _ls, show: _show, export: _write_csv, compare: _compare, plot: _plot}
     for command, action in actions.items():
         command.add_argument("root", nargs="?", default="runs", help="default: runs")

@@ -52,7 +52,10 @@ def draw(groups: Sequence[Group], by: Sequence[str], metric: str) -> Figure:
     across = len(panels) if len(panels) <= 3 else math.ceil(math.sqrt(len(panels)))
     down = math.ceil(len(panels) / across)
     # Text never takes room from the curves: the picture grows with it.
-    titles, ylabel = [_wrapped(title, 45) for title in panels], _wrapped(_text.printable(metric), 35)
+    titles, ylabel = (
+        [_wrapped(title, 45) for title in panels],
+        _wrapped(_text.printable(metric), 35),
+    )
     wide = 4 + _TEXT_LINE * ylabel.count("\n")
     high = 2.8 + _TEXT_LINE * max(title.count("\n") for title in titles)
     figure = Figure((1 + wide * across, 1 + high * down), layout="constrained")

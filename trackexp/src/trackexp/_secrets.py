@@ -20,7 +20,9 @@ _LONG_AND_PLAIN = re.compile(r"[\w.+/=~-]{16,}")
 
 
 def _normal(name: str) -> str:
-    return re.sub(r"[\W_]+", "_", name.rpartition(".")[2]).strip("_").lower()
+    """In lower case, and without an ending that names the same thing, as in `password2`."""
+    name = re.sub(r"[\W_]+", "_", name.rpartition(".")[2]).strip("_").lower()
+    return re.sub(r"_?(\d+|value|(?<=key_)base)$", "", name)
 
 
 def _is_sure(name: str) -> bool:
