@@ -22,6 +22,7 @@ SAVED = {
     "spaces": lambda text: text.replace(",", " , "),
     "capitals": lambda text: text.replace("kind", "Kind").replace("dog", "Dog", 3),
     "wide letters": lambda text: text.replace("dog", "ｄｏｇ", 3).replace("3.", "３."),
+    "invisible marks": lambda text: text.replace("red", "red\0", 3).replace("dog", "\u200bdog", 3),
     "missing marks": lambda text: text.replace(",,", ",N/A,"),
 }
 
@@ -56,6 +57,12 @@ def test_nothing_is_fitted_on_the_test_rows(read):
     assert read(changed).test.features[0, 0] > 1e5
 
 
+@pytest.mark.parametrize("codes", [("1.1", "1.10"), (str(10**17), str(10**17 + 1))])
+def test_classes_that_are_codes_stay_apart(read, codes):
+    coded = CLEAN.replace("cat", codes[0]).replace("dog", codes[1])
+    np.testing.assert_equal(read(coded), read(CLEAN))
+
+
 def test_a_row_with_no_class_is_left_out_and_named(read, capsys):
     np.testing.assert_equal(read(CLEAN + "Total,61.2,,\n"), read(CLEAN))
     assert "Left out 1 with no class, the first in line 42." in capsys.readouterr().out
@@ -81,6 +88,7 @@ def test_a_spreadsheets_file_gives_the_same_table(read, saved):
         (CLEAN.replace("kind", "sort"), "no column 'kind'. Its first line has 'id', "),
         (CLEAN.replace("dog", "cat"), "has 1 different values"),
         ("size;kind\n" + "1.234;a\n987;b\n" * 5, "'1.234' in line 2, whose '.' may mark"),
+        ("size,kind\n" + "".join(f"-,a\n-,b\n{i},a\n" for i in range(9)), "'-' in line 2"),
         ("id,size,kind\n", "no rows under its header"),
         ("", "it is empty"),
     ],

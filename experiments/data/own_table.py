@@ -19,6 +19,7 @@ from .uci import Samples, Table
 
 MOST_CATEGORIES = 1000  # Of one column. Each takes a dense column of its own.
 _LEAST_ROWS = 8
+_NUMBERS_PER_WORD = 5  # Different ones. A column with more holds numbers.
 _MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null"}
 _WITH_POINT = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 _WITH_COMMA = _WITH_POINT.replace(r"\.", ",")
@@ -70,6 +71,8 @@ class _UnclearError(Exception):
 
 def _plain(text: str) -> str:
     """One spelling of text that looks the same."""
+    if not text.isprintable():  # What is invisible goes, and so cannot steer a terminal either.
+        text = "".join(c for c in text if c.isprintable() or c.isspace())
     return " ".join(unicodedata.normalize("NFKC", text).replace("−", "-").split())
 
 
@@ -140,12 +143,12 @@ def _column(cells: pd.Series, mark: str, is_label: bool = False) -> _Column:
     if is_label and not numeric.all():
         return _Column(cells.reindex(lowered.index), True)
     if not numeric.all():
-        dressed = cells.str.fullmatch(_DRESSED)
-        if (numeric | dressed).mean() <= 0.5:
+        like = numeric | cells.str.fullmatch(_DRESSED)
+        # A word such as "unknown" may fill most rows of a column of measurements.
+        varied = cells[like].nunique() > _NUMBERS_PER_WORD * cells[~like].nunique()
+        if like.mean() <= 0.5 and not varied:
             return _Column(cells.reindex(lowered.index), True)
-        refuse(
-            ~numeric, "but is mostly numbers. Write plain numbers, and leave a missing one empty"
-        )
+        refuse(~numeric, "among numbers. Write plain numbers, and leave a missing one empty")
     if not point.all():
         refuse(~comma, "and other numbers with a decimal comma")
     # Between semicolons the decimal mark is usually a comma, and elsewhere a point.
@@ -153,7 +156,11 @@ def _column(cells: pd.Series, mark: str, is_label: bool = False) -> _Column:
     marked = cells[cells.str.contains(unusual, regex=False)]
     if (grouped := marked.str.fullmatch(_GROUPED % re.escape(unusual))).all():
         refuse(grouped, f"whose '{unusual}' may mark decimals or thousands. Save it another way")
-    numbers = cells.str.replace(",", ".").astype(float)
+    cells = cells.str.replace(",", ".")
+    numbers = cells.astype(float)
+    # As numbers, the codes 1.1 and 1.10 would be one class, and so would two long ids.
+    if is_label and not ((numbers % 1 == 0) & (numbers.abs() < 2**53)).all():
+        return _Column(cells.reindex(lowered.index), True)
     refuse(~np.isfinite(numbers), "which is too large")
     return _Column(numbers.reindex(lowered.index), False)
 
@@ -226,7 +233,7 @@ def _prepared(path: Path, label: str | None, _modified: int, _size: int) -> tupl
     features = np.hstack([block for block, _ in blocks.values()])
     features = standardised(features, features[~test])
     parts = (Samples(features[rows], labels[rows].astype(np.int64)) for rows in (~test, test))
-    names = [f"{name:g}" if isinstance(name, float) else name for name in classes[:10]]
+    names = [f"{name:.0f}" if isinstance(name, float) else name for name in classes[:10]]
     shown = ", ".join(f"{name}: {n}" for name, n in zip(names, np.bincount(labels), strict=False))
     lines = [
         f"Read {len(labels)} rows, of which {test.sum()} are for testing.",
