@@ -52,7 +52,8 @@ def run(config: Config, run: trackexp.Run) -> None:
     for epoch in (bar := progress.bar(range(config.epochs), f"{config.loss}, seed {config.seed}")):
         order = torch.randperm(len(pixels), generator=training.generator(config.seed, epoch))
         batches = order.to(device).split(config.batch_size)
-        for stretch in torch.arange(len(batches)).chunk(config.tests_per_epoch):
+        tests = min(config.tests_per_epoch, len(batches))
+        for stretch in torch.arange(len(batches)).tensor_split(tests):
             with run.timer("train"):
                 for batch in (batches[i] for i in stretch.tolist()):
                     loss = loss_of(body(pixels.index_select(0, batch) / 255), head, labels[batch])

@@ -12,7 +12,7 @@ import pandas as pd
 
 import trackexp
 from experiments.base.errors import ExperimentError, as_messages
-from experiments.driver import composing, declared, lifecycle, overrides, summary, sweeping
+from experiments.driver import composing, declared, lifecycle, overrides, sweeping
 from experiments.driver.composing import Composer
 from experiments.driver.launching import Outcome
 from experiments.driver.lifecycle import Planned
@@ -50,7 +50,7 @@ def gather(composer: Composer, given: Sequence[str]) -> tuple[pd.DataFrame, pd.D
     layout, runs, rows = Layout.of(composer.experiment), [], []
     for name, stage in declared.stages(composer, given)[0].items():
         found = [
-            (dict(summary.flat(settings)), *_look_up(run))
+            (dict(overrides.flat(settings)), *_look_up(run))
             for job in stage.jobs(composer, given)
             for settings, run in zip(job.runs, sweeping.planned(job, download=False), strict=True)
         ]

@@ -77,6 +77,53 @@ def test_options_reach_every_run_of_each(jobs):
     assert [run["criterion"]["label_smoothing"] for run in looped] == [0.5, 0.5]
 
 
+@pytest.mark.parametrize(
+    ("spelled", "plain"),
+    [
+        ("each.criterion.temperature=[1,8]", "criterion.temperature=1,8"),
+        ("each.lr=[0.1,0.2]", "stepper.lr=0.1,0.2"),
+        ("+each={seed:[1,2]}", "seed=1,2"),
+        ("criterion={temperature:8}", "criterion.temperature=8"),
+        ("optimizer=glob(adam*)", "optimizer=adam,adamw"),
+    ],
+)
+def test_other_spellings_give_the_same_runs(jobs, spelled, plain):
+    own, wanted = ([run for job in jobs("uci", x) for run in job.runs] for x in (spelled, plain))
+    assert own == wanted
+
+
+def test_a_tilde_is_the_home_folder(jobs, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("DATA_DIR", "~/data")
+    ((_, (run,)),) = jobs("uci", "runs_dir='~/my runs'", "dataset=~/my.csv")
+    paths = [run[key] for key in ("runs_dir", "data_dir", "dataset")]
+    assert paths == [str(tmp_path / name) for name in ("my runs", "data", "my.csv")]
+
+
+@pytest.mark.parametrize(
+    "start", ["loss: mine", "# @package _global_", "# @package _global_\nloss: familywise"]
+)
+def test_an_entry_must_bear_its_files_name(jobs, tmp_path, start):
+    (tmp_path / "loss").mkdir()
+    (tmp_path / "loss/mine.yaml").write_text(start + "\ncriterion: {_target_: torch.nn.NLLLoss}")
+    with pytest.raises(ExperimentError, match=r"loss/mine\.yaml must start .* say `loss: mine`"):
+        jobs("uci", "loss=mine", config_dir=str(tmp_path))
+
+
+def test_mnist_tests_as_often_as_asked(run_of):
+    assert [row["step"] for row in run_of("mnist", "epochs=1", "tests_per_epoch=4").rows()] == [
+        2,
+        3,
+        4,
+        5,
+    ]
+
+
+def test_gdtuo_refuses_a_negative_step(run_of):
+    with pytest.raises(ExperimentError, match="must not be negative"):
+        run_of("uci", "optimizer=gdtuo", "lr=-1")
+
+
 def test_options_are_set_and_swept_with_no_plus(jobs):
     swept = jobs("mnist", "criterion.temperature=1,8", "lr=0.5", "optimizer.hyper_lr=0")
     assert [job.runs[0]["criterion"]["temperature"] for job in swept] == [1, 8]
@@ -141,6 +188,14 @@ def test_a_loss_entry_as_release_0_1_0_described_it(run_of, entry):
         (["uci", "iterations=100"], "iterations=100 is refused: it must be a valid list"),
         (["uci", "seed=abc"], "seed='abc' is refused"),
         (["uci", "validation_share=1.0"], "it must be less than 1"),
+        (["uci", f"seed={2**64}"], "is refused: it must be less than"),
+        (["uci", "seed=range(0)"], "has no values to sweep over"),
+        (["uci", "loss=glob(x*)"], "matches no file in configs/loss/"),
+        (["uci", "optimizer=sgd", "schedule.total_steps=9"], "would not read schedule.total_steps"),
+        (["uci", "optimizer=sgd", "schedule={epochs:9}"], "would not read schedule.epochs"),
+        (["uci", "optimizer=sgd", "schedule.max_lr=1", "lr=2"], "would not read stepper.lr"),
+        (["uci", "optimizer=sgd", "schedule.max_momentum=0.5"], "needs schedule.cycle_momentum"),
+        (["uci", "optimizer=dog_foreach", "stepper.init_eta=1"], "init_eta is not an option"),
         (["uci", "threads=0"], "threads=0 is refused"),
         (["uci", "+epochs=3"], "uci does not read the key epochs"),
         (["uci", "+each.epochs=[3]"], "uci does not read the key epochs"),

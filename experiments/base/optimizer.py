@@ -38,6 +38,22 @@ def check(config: "Trained") -> None:
         )
 
 
+def unread(config: "Trained") -> dict[str, str]:
+    """The options that the schedule would overrule or pass over, each with the reason."""
+    if not (schedule := config.schedule):
+        return {}
+    lengths = ("schedule.total_steps", "schedule.epochs", "schedule.steps_per_epoch")
+    reasons = dict.fromkeys(lengths, "its schedule lasts as long as the run")
+    if not schedule["_target_"].endswith(".OneCycleLR"):
+        return reasons
+    if schedule.get("max_lr") != config.stepper.get("lr"):
+        reasons["stepper.lr"] = "schedule.max_lr sets its step size"
+    if schedule.get("cycle_momentum", True):
+        return reasons | {"stepper.momentum": "its schedule cycles the momentum"}
+    ends = ("schedule.base_momentum", "schedule.max_momentum")
+    return reasons | dict.fromkeys(ends, "it needs schedule.cycle_momentum=true")
+
+
 class Optimizer:
     """Trains `model` for `steps` steps. A step may replace its parameters, so keep none of them."""
 

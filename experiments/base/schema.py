@@ -45,7 +45,7 @@ class Config(Strict):
     experiment: str
     profile: str
     stand_in: bool
-    seed: NonNegativeInt
+    seed: Annotated[NonNegativeInt, Field(lt=2**64)]
     threads: PositiveInt | None
     runs_dir: str
     data_dir: str
@@ -96,7 +96,9 @@ class Trained(WithLoss):
     averager: dict[str, Any] | None = None
 
     def unread(self) -> dict[str, str]:
-        return super().unread() | {"averager": "it tests no averaged model"}
+        return (
+            super().unread() | optimizer.unread(self) | {"averager": "it tests no averaged model"}
+        )
 
     @model_validator(mode="after")
     def _usable_optimizer(self) -> Self:

@@ -12,6 +12,7 @@ import hydra.version
 import pydantic
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
+from hydra.core.override_parser.types import Glob
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException
 from hydra.types import RunMode
@@ -160,7 +161,8 @@ class Composer:
         config = self._unresolved(*(own for own in given if overrides.key(own) not in values))
         settings = resolved(OmegaConf.create(config | values))
         return settings | {
-            key: str(Path(str(settings[key])).absolute()) for key in ("runs_dir", "data_dir")
+            key: str(Path(str(settings[key])).expanduser().absolute())
+            for key in ("runs_dir", "data_dir")
         }
 
     def jobs(self, given: Sequence[str]) -> list[Job]:
@@ -169,7 +171,7 @@ class Composer:
         self._check_keys(given)
         jobs = []
         for point in overrides.points(own for own in given if overrides.root(own) != "hydra"):
-            each = overrides.of_grid(self._settings(*point)["each"])
+            each = [self.in_full(own) for own in overrides.of_grid(self._settings(*point)["each"])]
             self._check_keys(each)
             if twice := {*map(overrides.key, each)} & {*map(overrides.key, point)}:
                 raise ExperimentError(f"{twice.pop()} is set both by itself and under each")
@@ -177,8 +179,15 @@ class Composer:
         return jobs
 
     def in_full(self, override: str) -> str:
-        """`lr`, `hyper_lr` and `optimizer.NAME` are short for options of the stepper."""
+        """`lr`, `hyper_lr` and `optimizer.NAME` are short for options of the stepper.
+
+        A `glob` is short for the entries of a group that it matches.
+        """
         keys, name = _types(self.experiment).model_fields, overrides.key(override)
+        if isinstance(glob := overrides.parsed(override).value(), Glob):
+            if not (entries := glob.filter(self.loader.get_group_options(name))):
+                raise ExperimentError(f"{override} matches no file in configs/{name}/")
+            return f"{name}={','.join(entries)}"
         short = name in ("lr", "hyper_lr") or name.startswith("optimizer.")
         if (
             short
@@ -203,12 +212,17 @@ class Composer:
         settings = {key: x for key, x in self._settings(*given).items() if key != "each"}
         if settings["experiment"] != self.experiment:
             raise ExperimentError(f"{self._name}.yaml must say `experiment: {self.experiment}`")
+        values = dict(
+            overrides.flat({overrides.key(o): overrides.parsed(o).value() for o in given})
+        )
+        for group in ("loss", "optimizer"):  # Or a copied file's runs would bear the other's name.
+            if isinstance(entry := values.get(group), str) and settings.get(group) != entry:
+                raise ExperimentError(
+                    f"{group}/{entry}.yaml must start with `# @package _global_`"
+                    f" and say `{group}: {entry}`"
+                )
         for unread, reason in typed(settings).unread().items():
-            for own in given:
-                name = overrides.key(own)
-                if (
-                    f"{name}.".startswith(f"{unread}.")
-                    and overrides.parsed(own).value() is not None
-                ):
+            for name, value in values.items():
+                if f"{name}.".startswith(f"{unread}.") and value is not None:
                     raise ExperimentError(f"this run would not read {name}: {reason}")
         return settings

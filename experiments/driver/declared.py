@@ -41,13 +41,9 @@ class Stage(Strict):
 
 def stages(composer: Composer, given: Sequence[str]) -> tuple[dict[str, Stage], list[str]]:
     """All stages, and the names of those to run."""
-    config = composer.composed(
-        [
-            own
-            for own in overrides.points(given)[0]
-            if overrides.root(own) in ("profile", "sources", *composing.DECLARATION)
-        ]
-    )
+    read = ("profile", "sources", *composing.DECLARATION)
+    own = [composer.in_full(o) for o in given if overrides.root(o) in read]
+    config = composer.composed(overrides.points(own)[0])
     found = {name: Stage(**stage) for name, stage in composing.resolved(config.sweeps).items()}
     if config.stages is None:
         return found, [name for name, stage in found.items() if not stage.on_request]

@@ -3,7 +3,8 @@
 import functools
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -50,16 +51,28 @@ def standard(override: str) -> str:
     name, equals, value = key(override), *override.partition("=")[1:]
     if not equals or override.startswith("~") or root(override) == "hydra":
         return parsed(override).input_line or override
+    if (path := value.strip("'\"")).startswith("~/"):  # Not every shell expands it after "=".
+        value = literal(str(Path(path).expanduser()))
     if not value.isascii() and not set(value) & set("'\",[]{}"):  # Hydra reads it only in quotes.
         value = literal(value)
-    prefix = "++" if name.startswith(_OPEN) else ""
+    prefix = "++" if f"{name}.".startswith(_OPEN) else ""
     if not prefix and "." in name:
         prefix = override[: len(override) - len(override.lstrip("+"))]
     return parsed(f"{prefix}{name}={value}").input_line or override
 
 
-def of_grid(grid: Mapping[str, Sequence[Any]]) -> list[str]:
+def flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The values of a nested config, by their dotted keys."""
+    for name, value in config.items():
+        if isinstance(value, dict):
+            yield from flat(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def of_grid(grid: Mapping[str, Any]) -> list[str]:
     """An override for each key, which sweeps over its values."""
+    grid = dict(flat(grid))
     for name, values in grid.items():
         if not isinstance(values, list) or not values:
             raise ExperimentError(
@@ -76,7 +89,8 @@ def points(overrides: Iterable[str]) -> list[list[str]]:
         if not own.is_sweep_override():
             choices.append([override])
         elif own.is_discrete_sweep() and root(override) != "hydra":
-            values = dict.fromkeys(own.sweep_string_iterator())
+            if not (values := dict.fromkeys(own.sweep_string_iterator())):
+                raise ExperimentError(f"{override} has no values to sweep over")
             choices.append([f"{own.get_key_element()}={value}" for value in values])
         else:
             raise ExperimentError(f"{override} cannot be swept: list values of an experiment's key")

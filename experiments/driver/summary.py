@@ -3,8 +3,7 @@
 import collections
 import dataclasses
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import trackexp
 
@@ -12,17 +11,10 @@ from . import composing
 from .composing import Settings
 from .launching import MADE, NO_DATA, OPTIONAL, SKIPPED, Outcome
 from .lifecycle import NOT_IDENTITY, Planned
+from .overrides import flat
 
 Outcomes = list[tuple[Settings, Outcome]]
 _FIRST = ("profile", "optimizer", "loss")  # Each brings other keys with it.
-
-
-def flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        if isinstance(value, dict):
-            yield from flat(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
 
 
 def _telling_keys(runs: Sequence[Settings]) -> list[str]:

@@ -16,6 +16,17 @@ def _norm(tensors: Any) -> Tensor:
 
 
 class ForeachDoG(dog.DoG):
+    def __init__(
+        self,
+        params: Any,
+        reps_rel: float = 1e-6,
+        lr: float = 1.0,
+        weight_decay: float = 0.0,
+        eps: float = 1e-8,
+    ) -> None:
+        """The package's options but `init_eta`, which this step does not follow."""
+        super().__init__(params, reps_rel=reps_rel, lr=lr, weight_decay=weight_decay, eps=eps)
+
     @torch.no_grad()
     def step(self) -> None:
         for group in self.param_groups:

@@ -10,6 +10,8 @@ class HyperAdam:
     replaces_parameters = True
 
     def __init__(self, model: nn.Module, lr: float, hyper_lr: float) -> None:
+        if not (lr >= 0 and hyper_lr >= 0):
+            raise ValueError(f"lr and hyper_lr must not be negative, and are {lr} and {hyper_lr}")
         self._adam = gdtuo.Adam(float(lr), optimizer=gdtuo.SGD(float(hyper_lr)))
         self._weights = gdtuo.Optimizable(dict(model.named_parameters()), self._adam)
         # The package's ModuleWrapper would untie tied weights, so each place of each is listed.
