@@ -18,3 +18,13 @@ def test_offsets_are_64_bit(shape):
     assert losses.tolist() == [0.5] * (shape[0] - 1) + [0.75]
     assert logits.grad[-1, -3:].tolist() == [0, 0.5, -0.5]
     assert logits.grad.count_nonzero() == 2 * shape[0]
+
+
+@pytest.mark.huge
+def test_more_draws_than_float32_can_count():
+    weight, bias = torch.rand(2**25, 1) / 100, torch.zeros(2**25, requires_grad=True)
+    fw.linear_retrieval_cross_entropy(
+        torch.ones(1, 1), weight, torch.tensor([0]), linear_bias=bias, samples=30_000_001
+    ).backward()
+    assert abs(bias.grad.double().sum()) < 1e-2
+    assert bias.grad.count_nonzero() <= 30_000_003

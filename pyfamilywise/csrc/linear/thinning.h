@@ -61,8 +61,10 @@ INLINE void thin(const T* weights, int n, ClassesAt classes_at, Vec<T> lanes, T 
   T* const values = out.values + out.size;
   uint32_t* const classes = out.classes + out.size;
   Counts drawn;
-  int size;
-  do {  // Once in a great while, a point falls into the rounding between two lanes.
+  // Once in a great while, a point falls into the rounding between two lanes, and we draw again.
+  // Among millions of draws a few always do, which costs the sum no more than rounding does.
+  int size, tries = 16;
+  do {
     const Vec<T> at = before * density + T(offsets.next());
     const Vec<T> start = at - __builtin_convertvector(__builtin_convertvector(at, Counts), Vec<T>);
     Vec<T> sum{};
@@ -80,7 +82,7 @@ INLINE void thin(const T* weights, int n, ClassesAt classes_at, Vec<T> lanes, T 
       size += pack(values + size, classes + size, weight, marked, above(weight, Vec<T>{}));
       drawn = reached;
     });
-  } while (lane_sum(drawn) != draws);
+  } while (lane_sum(drawn) != draws && --tries);
   out.size += size;
 }
 
