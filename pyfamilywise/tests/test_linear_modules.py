@@ -2,6 +2,7 @@
 
 import copy
 import io
+import pickle
 
 import pytest
 import torch
@@ -109,6 +110,13 @@ def test_the_sparse_layer_is_a_linear_one(make):
         assert not isinstance(head.linear, nn.Embedding)
         assert "in_features=16, out_features=500, bias=True" in repr(head)
     torch.testing.assert_close(*states, rtol=0, atol=0)
+
+
+def test_a_sparse_layer_pickled_by_the_first_release():
+    head = fw.LinearFamilywiseLoss(16, 500, sparse_grad=True)
+    state = vars(head.linear)
+    state.update(embedding_dim=state.pop("in_features"), num_embeddings=state.pop("out_features"))
+    assert "in_features=16, out_features=500" in repr(pickle.loads(pickle.dumps(head)))
 
 
 @each_module

@@ -52,6 +52,12 @@ class _SparseLinear(nn.Linear, nn.EmbeddingBag):  # type: ignore[misc]
         self.weight = linear.weight
         self.register_parameter("bias", linear.bias)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Release 0.1.0 pickled the sizes under an embedding's names."""
+        nn.Module.__setstate__(self, state)
+        if "embedding_dim" in state:
+            self.in_features, self.out_features = state["embedding_dim"], state["num_embeddings"]
+
 
 class _SparseGradient(torch.autograd.Function):
     @staticmethod
