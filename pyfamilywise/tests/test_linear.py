@@ -6,6 +6,7 @@ import pytest
 import torch
 from fused import (
     all_logits,
+    assert_all_near,
     check,
     each_loss,
     nothing_is_tiny,  # noqa: F401
@@ -146,6 +147,35 @@ def test_bad_and_ignored_rows(loss, path, options):
         value, *gradients = results(loss, h[:rows], w, b, y[:rows] * 0 - 100, **options)
         assert value.isnan()
         assert not any(gradient.any() for gradient in gradients)
+
+
+@each_loss
+@pytest.mark.usefixtures("route")
+def test_an_ignored_row_whose_logits_overflow(loss, path):
+    h, w, b, y = problem()
+    y[1] = -100
+    wanted = results(oracle_of(loss), h, 8 * w, b, y, torch.float64)
+    h[1, 2] = 3e38
+    assert_all_near(results(loss, h, 8 * w, b, y), wanted)
+
+
+@each_loss
+@pytest.mark.parametrize("fault", [math.nan, math.inf, -math.inf])
+@pytest.mark.usefixtures("route")
+def test_a_class_weight_of_zero_hides_no_bad_row(loss, path, fault):
+    h, w, b, y = problem()
+    weight = torch.ones(len(w)).index_fill(0, y[:3], 0)
+    value, by_input, *_ = results(loss, h, w, b + fault, y, weight=weight, reduction="none")
+    assert value.isnan().all()
+    assert by_input.isnan().all()
+
+
+@each_loss
+@pytest.mark.usefixtures("route")
+def test_full_smoothing_with_a_masked_label(loss, path):
+    h, w, b, y = problem()
+    b[y[0]] = -math.inf
+    assert loss(h, w, y, linear_bias=b, label_smoothing=1.0) == math.inf
 
 
 @pytest.mark.parametrize("dense_row", [None, 1, 2])

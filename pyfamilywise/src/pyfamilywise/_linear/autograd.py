@@ -55,7 +55,7 @@ def _forward(options: Options, *tensors: Any) -> tuple[Tensor, ...]:
             return losses.squeeze(1), *_saved(lists, losses.new_empty(0))
         shares = label_shares(labels, weight, options.ignore_index, layer.dtype)
         shares *= 1 - options.smoothing
-        losses = torch.where(shares != 0, shares * losses, 0).sum(1)
+        losses = (shares * losses.masked_fill((shares == 0) & losses.isinf(), 0)).sum(1)
         if not options.smoothing:
             return losses, *_saved(lists, losses.new_empty(0))
         even = smoothing.even_shares(layer, weight, options.smoothing)

@@ -90,7 +90,8 @@ def _on_logits(
             else losses.sum()
         )
     if weight is not None:
-        weightless = (weight == 0) & (logits == -torch.inf)
+        masked = logits == -torch.inf
+        weightless = (weight == 0) & masked & ~masked.all(1, keepdim=True)
         logits = logits.masked_fill(weightless, torch.finfo(logits.dtype).min / 2)
     return functional.cross_entropy(
         logits,
@@ -98,7 +99,7 @@ def _on_logits(
         weight,
         ignore_index=options.ignore_index,
         reduction=reduction,
-        label_smoothing=options.smoothing,
+        label_smoothing=min(options.smoothing, 1 - 1e-15),  # At 1, a masked label gives 0 * inf.
     )
 
 

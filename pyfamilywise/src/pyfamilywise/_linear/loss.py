@@ -101,7 +101,7 @@ class FusedLoss(NamedTuple):
 
     def _of_labels(self, logits: Tensor, labels: Tensor, weight: Tensor | None) -> Tensor:
         options, classes = self.options, logits.shape[1]
-        logits = capped(logits, options.softcap)
+        logits = capped(_blanked(logits, labels, options.ignore_index), options.softcap)
         if labels.shape[1] == 1:
             return self.on_logits(options, logits, labels[:, 0], weight, self.reduction)
         if not _private.is_traced(labels):  # Or else `scatter_add` checks them.
@@ -110,7 +110,6 @@ class FusedLoss(NamedTuple):
         shares = targets.label_shares(labels, None, options.ignore_index, logits.dtype)
         spread = torch.zeros_like(logits).scatter_add(1, labels.masked_fill(padding, 0), shares)
         ignored = padding.all(1)
-        logits = logits.masked_fill(ignored[:, None], 0)
         losses = self.on_logits(options._replace(ignore_index=-100), logits, spread, weight, "none")
         losses = losses.masked_fill(ignored, 0)
         return targets.reduced(losses, labels, weight, options.ignore_index, self.reduction)
@@ -145,7 +144,7 @@ def _labels_every_row(target: Tensor, logits: Tensor, ignore_index: int) -> bool
 
 
 def _blanked(rows: Tensor, labels: Tensor, ignore_index: int) -> Tensor:
-    """Zeros in the ignored rows, where a NaN would otherwise reach the weight's gradient."""
+    """Zeros in the ignored rows, where a NaN would otherwise reach the gradients."""
     if (
         labels.is_cpu
         and not _private.is_traced(labels, rows)
