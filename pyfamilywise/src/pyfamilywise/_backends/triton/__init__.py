@@ -28,7 +28,7 @@ sparsemax_backward = portable.sparsemax_backward
 
 def _groups(classes: int) -> int:
     """Rows of more than one tile have room for the shift of `tiles.aligned_start`."""
-    shift = torch.sym_min(classes // (_TILE * _GROUP), 1) * torch.sym_min(classes % 16, 1) * 15
+    shift: Any = torch.sym_min(classes // (_TILE * _GROUP), 1) * torch.sym_min(classes % 16, 1) * 15
     return (classes + shift + _GROUP - 1) // _GROUP
 
 

@@ -82,7 +82,8 @@ def support(layer: Layer, labels: Tensor, options: Options) -> Retrieved:
 
 def sample(layer: Layer, labels: Tensor, options: Options, seed: Tensor | None) -> Retrieved:
     out = empty_retrieved(layer, labels, options, draws=seed is not None)
-    call = operands(layer, labels, options) | _outputs(out) | {"seed": seed}
+    call = operands(layer, labels, options) | _outputs(out)
+    call["seed"] = seed
     groups = call["groups"]
     width = call["width"] = max(1, min(groups, call["room"] + call["listed"]))
     for chunk in _chunks(call, min(MOST_SCANNED // groups, MOST_FILLED // width)):
