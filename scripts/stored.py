@@ -160,6 +160,9 @@ def read_logged(
     _require(table, path, [*layout.keys, layout.step])
     if len(table) or len(runs):
         _require(table, path, columns)
+    for column in table.select_dtypes(exclude=["number", "bool"]).columns.difference(layout.keys):
+        if column in (layout.step, *columns) and len(cells := table[column].dropna()):
+            raise DamagedDataError(path, f"column {column} has '{cells.iloc[0]}', and no number")
     runs, names = runs.set_axis(labels(runs, layout.keys)), labels(table, layout.keys)
     _refuse_runs(path, runs.index[~runs.index.isin(names)], "it lacks a run that runs.csv lists")
     _refuse_runs(path, names[~names.isin(runs.index)], "runs.csv does not list a run as finished")

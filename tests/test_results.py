@@ -161,6 +161,9 @@ DAMAGE = {
     "curves.csv is damaged: runs.csv does not list a run": lambda t: pd.concat(
         [t, t[:1].assign(seed=99)]
     ),
+    "curves.csv is damaged: column test_accuracy has '.*no number": lambda t: t.assign(
+        test_accuracy="x"
+    ),
     "curves.csv is missing": None,
     "runs.csv is damaged: it lists no finished run": lambda t: t[:0],
     "runs.csv is damaged: it lists a run twice": lambda t: pd.concat([t, t[:1]]),
