@@ -23,6 +23,9 @@ sources: {} # Where the data are downloaded from.
 #   on_request  true if it runs only when `stages` names it
 #   needs_gpu   true if it is left out where there is neither a GPU nor Slurm
 #   file        the file in results/ for what it logs, if not curves.csv
+#   best        {stage: S, each: KEY, by: METRIC}: the grid is run with the settings of the run of
+#               stage S that logged the highest METRIC, for each value of KEY
+#   publish     true if the results so far are collected and published when it ends
 sweeps: {}
 stages: null # The names of the stages to run, if not all.
 
@@ -33,6 +36,7 @@ plan:
 
 results:
   labels: [seed] # The keys that tell the declared runs apart.
+  added: {} # Labels that earlier results lack, each with its value in those.
   step: step # The name of the step's column.
   part: profile # Results with different values of this key stand side by side.
   metric: null # What a sweep compares at its end.

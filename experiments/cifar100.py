@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
 
 import torch
 from pydantic import NonNegativeInt, PositiveInt
@@ -28,7 +27,7 @@ class Config(schema.Trained):
     width: PositiveInt
     stem_stride: PositiveInt
     padding: NonNegativeInt
-    precision: Literal["auto", "float32", "bfloat16"]
+    precision: schema.Precision
     max_steps: PositiveInt | None
 
     def unread(self) -> dict[str, str]:
@@ -47,7 +46,7 @@ def run(config: Config, run: trackexp.Run) -> None:
     batches = Batches(train, test, config.padding, device)
     steps = math.ceil(len(train.labels) / config.batch_size)
     steps = min(steps, config.max_steps or steps)
-    precision = _precision(config.precision, device)
+    precision = training.precision(config.precision, device)
     run.note(precision=precision)
     autocast = torch.autocast(device.type, torch.bfloat16, enabled=precision == "bfloat16")
     torch.backends.cudnn.benchmark = True
@@ -109,16 +108,6 @@ def run(config: Config, run: trackexp.Run) -> None:
         if optimizer.can_be_saved:
             state = {"model": model.state_dict(), "epoch": epoch, "timers": dict(run.timers)}
             checkpoints.save(checkpoint, state | optimizer.state_dict())
-
-
-def _precision(asked: str, device: torch.device) -> str:
-    if asked != "auto":
-        return asked
-    if device.type == "cuda":
-        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
-    return (
-        "bfloat16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "float32"
-    )
 
 
 def _support_sizes(batches: Iterable[Tensor]) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""Fine-tuning a language model, with the output layer fused where the loss allows it."""
+"""Our race on text: fine-tuning distilgpt2."""
 
 import math
 from pathlib import Path
@@ -12,17 +12,18 @@ from torch import Tensor
 import pyfamilywise
 import trackexp
 
-from .base import app, criterion, progress, schema, stopwatch, training
+from .base import app, criterion, race, schema
 from .base.errors import ExperimentError
-from .base.optimizer import Optimizer
 from .data import text
 from .models import language
 from .models.language import LanguageModel
 
-_ROWS_AT_ONCE = 256  # Bounds the logits that evaluation holds.
+OWN_PROCESS = True
+_WINDOWS_AT_ONCE = 4  # Bounds the logits that evaluation holds.
+_CALIBRATION_WINDOWS = 8  # Enough to fit one number.
 
 
-class Config(schema.Trained):
+class Config(race.Config):
     model: str
     text: schema.Name | None
     context: PositiveInt
@@ -31,10 +32,6 @@ class Config(schema.Trained):
     test_every: PositiveInt
     held_out_share: schema.Share
     held_out_windows: PositiveInt
-
-    @property
-    def fuses(self) -> bool:
-        return self.fused_criterion is not None or super().fuses
 
 
 def files(config: Config) -> list[Path]:
@@ -57,92 +54,62 @@ def _windows(tokens: list[int], length: int, least: int) -> Tensor:
     return torch.tensor(tokens).unfold(0, length + 1, length)
 
 
-@torch.no_grad()
-def _features(model: LanguageModel, windows: Tensor) -> list[tuple[Tensor, Tensor]]:
-    model.module.eval()
-    features = torch.cat([model.features(part[:, :-1]) for part in windows.split(8)]).flatten(0, 1)
-    return list(
-        zip(
-            features.split(_ROWS_AT_ONCE),
-            windows[:, 1:].flatten().split(_ROWS_AT_ONCE),
-            strict=True,
-        )
-    )
+def _temperature(logits: Tensor, targets: Tensor) -> float:
+    """The one under which the softmax fits the targets best."""
 
+    def surprise(log_temperature: float) -> float:
+        return float(pyfamilywise.logistic_loss(logits * math.exp(-log_temperature), targets))
 
-@torch.no_grad()
-def _evaluate(model: LanguageModel, test: Tensor) -> dict[str, float]:
-    correct = support = 0
-    for features, targets in _features(model, test):
-        logits = model.head(features)
-        correct += int((logits.argmax(1) == targets).sum())
-        support += int(pyfamilywise.support_size(logits).sum())
-    return {
-        "test_accuracy": correct / test[:, 1:].numel(),
-        "support_size": support / test[:, 1:].numel(),
-    }
-
-
-@torch.no_grad()
-def _calibrated(model: LanguageModel, calibration: Tensor, test: Tensor) -> dict[str, float]:
-    """The temperature that is best on one held-out text, and the perplexity that it gives on another."""
-
-    def logits_of(windows: Tensor) -> list[tuple[Tensor, Tensor]]:
-        return [(model.head(features), targets) for features, targets in _features(model, windows)]
-
-    def surprise(log_temperature: float, batches: list[tuple[Tensor, Tensor]]) -> float:
-        scale = math.exp(-log_temperature)
-        losses = [pyfamilywise.logistic_loss(z * scale, y, reduction="none") for z, y in batches]
-        return float(torch.cat(losses).mean())
-
-    best = optimize.minimize_scalar(
-        surprise, bounds=(-7, 3), args=(logits_of(calibration),), options={"xatol": 0.005}
-    ).x
-    return {"temperature": math.exp(best), "perplexity": math.exp(surprise(best, logits_of(test)))}
+    return math.exp(optimize.minimize_scalar(surprise, bounds=(-7, 3), options={"xatol": 0.005}).x)
 
 
 def run(config: Config, run: trackexp.Run) -> None:
     model = _model(config.model)
     model.module.to(config.device)
+    language.embed_sparsely(model)
     parts = text.split(
         text.read(config.text and to_absolute_path(config.text)), config.held_out_share
     )
     train = _windows(model.encode(parts[0]), config.context, config.batch_size).to(config.device)
-    calibration, test = (
+    validation, test = (
         _windows(model.encode(part), config.context, 1)[: config.held_out_windows].to(config.device)
         for part in parts[1:]
     )
     run.note(train_tokens=train[:, 1:].numel(), test_tokens=test[:, 1:].numel())
-    loss_of, optimizer = (
-        criterion.on_features(config),
-        Optimizer(config, model.module, config.steps),
-    )
-    epochs = math.ceil(config.steps * config.batch_size / len(train))
-    order = torch.cat(
-        [
-            torch.randperm(len(train), generator=training.generator(config.seed, e))
-            for e in range(epochs)
-        ]
-    )
+    # One more of each token, or those that the text lacks could never be drawn.
+    counts = train[:, 1:].flatten().bincount(minlength=len(model.head.weight)) + 1.0
+    layer_loss = race.autocast(config)(criterion.on_features(config, class_counts=counts))
 
-    run.log(_evaluate(model, test) | {"train_seconds": 0.0}, step=0)
-    bar = progress.bar(range(1, config.steps + 1), f"{config.loss}, seed {config.seed}")
-    for step in bar:
-        model.module.train()
-        stopwatch.reset_peak_memory()
-        with run.timer("train"):
-            batch = train[order[(step - 1) * config.batch_size : step * config.batch_size]]
-            features, targets = model.features(batch[:, :-1]).flatten(0, 1), batch[:, 1:].flatten()
-            loss = loss_of(features, model.head, targets)
-            loss.backward()
-            with run.timer("optimizer"):
-                optimizer.step()
-        training.require_finite(loss, f"step {step}")
-        if step % config.test_every == 0 or step == config.steps:
-            metrics = {"peak_bytes": stopwatch.resident_bytes(peak=True), **_evaluate(model, test)}
-            run.log(metrics, step)
-            bar.set_postfix(loss=loss.item(), accuracy=metrics["test_accuracy"])
-    run.log(_calibrated(model, calibration, test), config.steps)
+    def examples(windows: Tensor) -> tuple[Tensor, Tensor]:
+        """The features at each token, and the token that follows it."""
+        with race.autocast(config):
+            features = model.features(windows[:, :-1])
+        return features.flatten(0, 1).float(), windows[:, 1:].flatten()
+
+    def loss_of(rows: Tensor) -> Tensor:
+        features, targets = examples(train[rows])
+        return layer_loss(features, model.head, targets)
+
+    def validate() -> float:
+        parts = zip(*map(examples, validation.split(_WINDOWS_AT_ONCE)), strict=True)
+        features, targets = map(torch.cat, parts)
+        return race.share(race.ranks(features, model.head, targets, 1), 1)
+
+    batches = race.batches(len(train), config.batch_size, config.steps, config.seed)
+    checks = range(0, config.steps, config.test_every)
+    race.train(config, run, model.module, batches, loss_of, validate, checks)
+
+    with torch.no_grad():
+        features, targets = examples(validation[:_CALIBRATION_WINDOWS])
+        temperature, surprises, hits = _temperature(model.head(features), targets), [], []
+        for features, targets in map(examples, test.split(_WINDOWS_AT_ONCE)):
+            logits = model.head(features).div_(temperature)
+            surprises.append(pyfamilywise.logistic_loss(logits, targets, reduction="none"))
+            hits.append(logits.topk(10).indices == targets[:, None])
+    top1, top10 = torch.cat(hits).cumsum(1).float().mean(0)[[0, 9]].tolist()
+    perplexity = math.exp(torch.cat(surprises).mean())
+    scores = {"test_accuracy": top1, "test_top10": top10, "perplexity": perplexity}
+    run.log(scores | {"temperature": temperature}, config.steps)
 
 
 if __name__ == "__main__":

@@ -92,7 +92,12 @@ def store(runs: pd.DataFrame, curves: pd.DataFrame, folder: Path) -> str:
         # A stage that may be left out is replaced only when it has been run again.
         replaced = old[layout.part].isin(runs[layout.part]) & old["stage"].isin(runs["stage"])
         old_names = labels(old, layout.keys)
-        if lost := {*old_names[replaced & old["finished"]]} - {*names[runs["finished"]]}:
+        held, done = old[replaced & old["finished"]], runs[runs["finished"]]
+        for name, stage in composing.written(folder.name).sweeps.items():
+            # Other runs may have been chosen as the best, so only their number can be compared.
+            if "best" in stage and (done["stage"] == name).sum() >= (held["stage"] == name).sum():
+                held = held[held["stage"] != name]
+        if lost := {*old_names[held.index]} - {*names[done.index]}:
             return f"{folder} holds {len(lost)} runs that these lack, so it stays as it is"
         staying = old[~replaced & ~old_names.isin(names)]
         for name in {*staying["stage"].map(layout.file)}:

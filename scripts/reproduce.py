@@ -4,7 +4,9 @@ A failure stops nothing: the rest is run and published, and the last lines say w
 """
 
 import argparse
+import contextlib
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -52,7 +54,8 @@ class Sweep:
             time = "hours on a GPU (not measured)"
         return f"  {self.composer.experiment:12} profile={self.profile:6} {time}"
 
-    def run(self) -> summary.Outcomes:
+    def run(self, show: Callable[["Sweep"], object]) -> summary.Outcomes:
+        """`show` is called after each stage that asks to be published."""
         stages, names = declared.stages(self.composer, self.given)
         # All stages are expanded first, so that an override that one refuses costs no time.
         jobs = {name: stages[name].jobs(self.composer, self.given) for name in names}
@@ -61,6 +64,11 @@ class Sweep:
             title = f"{self.composer.experiment}, profile={self.profile}, stage {name}"
             if stages[name].needs_gpu and not self.has_gpu:
                 print(f"{title}: left out, since it needs a GPU.", flush=True)
+                continue
+            if stages[name].best:  # Only now can it know its runs.
+                jobs[name] = stages[name].jobs(self.composer, self.given)
+            if not jobs[name]:
+                print(f"{title}: left out, since the runs that it chooses from are missing.")
                 continue
             print(title, flush=True)
             given = self.given
@@ -72,6 +80,8 @@ class Sweep:
             config = sweeping.hydra_config(self.composer, given, jobs[name][0])
             outcomes += (own := sweeping.sweep(self.composer, config, jobs[name]))
             print(summary.counts(own), flush=True)
+            if stages[name].publish:
+                show(self)
         return outcomes
 
 
@@ -82,10 +92,17 @@ def reproduce(experiments: list[str], given: list[str], draw: bool = True) -> bo
     print("Plan. Finished runs are skipped, and cut ones resume or start again:")
     print("\n".join(sweep.announcement() for sweep in sweeps), flush=True)
     collected = []
+
+    def show(sweep: Sweep) -> None:
+        print(collect.collect(sweep.composer, sweep.given, results), flush=True)
+        with contextlib.suppress(ExperimentError):  # The last publishing reports it.
+            if draw:
+                publish.publish(results, figures)
+
     for sweep in sweeps:
         name = sweep.composer.experiment
         try:
-            outcomes = sweep.run()
+            outcomes = sweep.run(show)
             problems += summary.problems(outcomes, f"{name} ")
             summary.compare(name, outcomes)
             collected.append(collect.collect(sweep.composer, sweep.given, results))

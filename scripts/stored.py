@@ -111,13 +111,19 @@ class Layout(NamedTuple):
     step: str
     part: str
     files: dict[str, str]  # By stage.
+    added: dict[str, object]  # The labels that earlier results lack, with their values.
 
     @classmethod
     def of(cls, experiment: str) -> "Layout":
         config = composing.written(experiment)
         files = {name: stage.get("file", CURVES) for name, stage in config.sweeps.items()}
         own = config.results
-        return cls(["profile", *own.labels], own.step, own.part, files)
+        return cls(["profile", *own.labels], own.step, own.part, files, dict(own.added))
+
+    def read(self, path: Path) -> pd.DataFrame:
+        table = read_csv(path)
+        is_earlier = table.columns.intersection([*self.added]).empty
+        return table.assign(**self.added) if is_earlier else table
 
     def file(self, stage: str) -> str:
         return self.files.get(stage, CURVES)
@@ -135,7 +141,7 @@ def _refuse_runs(path: Path, runs: Iterable[str], cause: str) -> None:
 
 
 def read_runs(folder: Path, layout: Layout) -> pd.DataFrame:
-    runs = read_csv(path := folder / "runs.csv")
+    runs = layout.read(path := folder / "runs.csv")
     _require(runs, path, [*layout.keys, "stage", "finished", "hardware", "threads"])
     if not runs["finished"].any():
         raise DamagedDataError(path, "it lists no finished run")
@@ -156,7 +162,7 @@ def read_logged(
     runs = runs[runs["finished"] & (runs["stage"].map(layout.file) == name)]
     if runs.empty and not path.exists():
         return pd.DataFrame(columns=[*layout.keys, layout.step, *columns])
-    table = read_csv(path)
+    table = layout.read(path)
     _require(table, path, [*layout.keys, layout.step])
     if len(table) or len(runs):
         _require(table, path, columns)

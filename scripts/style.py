@@ -12,11 +12,14 @@ from .markup import Figure
 from .stored import Results
 
 # Okabe and Ito's colour-blind-safe palette. A loss has one colour everywhere; the paper's
-# implementations never share a figure with the slides' losses.
+# implementations and the race's contenders never
+# share a figure with the slides' losses.
 _LOOKS = {
     "familywise": ("familywise", "#D55E00", "-"),
     "cross_entropy": ("cross entropy", "#0072B2", "-"),
     "compiled_cross_entropy": ("cross entropy, compiled", "#0072B2", "--"),
+    "retrieval_cross_entropy": ("retrieval cross entropy", "#009E73", "-"),
+    "sampled_softmax": ("sampled softmax", "#CC79A7", "-"),
     "sparsemax": ("Fenchel-Young sparsemax", "#009E73", "-"),
     "fitzpatrick_sparsemax": ("Fitzpatrick sparsemax", "#E69F00", "--"),
     "logistic": ("Fenchel-Young logistic", "#56B4E9", "-"),

@@ -84,7 +84,6 @@ def released(tmp_path, monkeypatch):
         ["mnist", "epochs=1"],
         ["proportions"],
         ["support"],
-        ["language", "steps=2", "text=text.txt"],
     ],
     ids=lambda arguments: arguments[0],
 )

@@ -221,7 +221,7 @@ def test_a_loss_entry_as_release_0_1_0_described_it(run_of, entry):
         ),
         (["mnist", "loss=retrieval_cross_entropy"], "ends in a linear layer: add last_tanh=false"),
         (["language", "criterion._target_=torch.nn.CrossEntropyLoss"], "it calls the fused form"),
-        (["language", "criterion.sparse_grad=true"], "prodigy cannot take the sparse gradients"),
+        (["language", "criterion.sparse_grad=true"], "adamw cannot take the sparse gradients"),
         (["proportions", "optimizer=adam"], "key optimizer. It is fitted on the CPU by L-BFGS"),
         (["proportions", "loss=retrieval_cross_entropy"], "has only a fused form"),
         (["proportions", "dataset=yeast", "test_share=0.5"], "yeast has a test file"),

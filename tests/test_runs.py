@@ -25,14 +25,15 @@ def without_clocks(record):
         ("proportions", "paper", "table", 48),
         ("cifar100", "paper", "replicates", 8),
         ("cifar100", "cpu", "sgd", 6),
-        ("language", "paper", "fine_tuning", 6),
+        ("language", "paper", "options", 10),
+        ("catalogues", "paper", "beauty_options", 10),
     ],
 )
 def test_declared_sweeps(experiment, profile, stage, count):
     composer, given = composing.Composer(experiment), [f"profile={profile}"]
     jobs = declared.stages(composer, given)[0][stage].jobs(composer, given)
     runs = [dict(flat(run)) for job in jobs for run in job.runs]
-    labels = {tuple(run[key] for key in Layout.of(experiment).keys) for run in runs}
+    labels = {tuple(run.get(key) for key in Layout.of(experiment).keys) for run in runs}
     assert len(labels) == len(runs) == count
 
 

@@ -4,7 +4,8 @@ An experiment is a module of `experiments` with:
     Config                          the types of its config's keys (see `schema`)
     files(config) -> list[Path]     fetches the data, and names the files that the run reads
     run(config, run)                trains or measures, and logs to the trackexp run
-One that continues from checkpoints also sets RESUMES = True.
+One that continues from checkpoints also sets RESUMES = True. One that reports its peak memory
+sets OWN_PROCESS = True, and each of its timed runs then starts in a fresh process.
 """
 
 import argparse

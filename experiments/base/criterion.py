@@ -3,6 +3,7 @@
 Both forms get the options under `criterion`.
 """
 
+import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -43,13 +44,18 @@ def on_logits(config: "WithLoss") -> Callable[[Tensor, Tensor], Tensor]:
     return criterion
 
 
-def on_features(config: "WithLoss") -> Callable[[Tensor, Any, Tensor], Tensor]:
-    """`criterion(features, head, target)`, where `head` is the model's last linear layer."""
+def on_features(config: "WithLoss", **known: Tensor) -> Callable[[Tensor, Any, Tensor], Tensor]:
+    """`criterion(features, head, target)`, where `head` is the model's last linear layer.
+
+    A fused form also gets those of the `known` facts about the data that it has an argument for.
+    """
     if not config.fuses:
         plain = on_logits(config)
         return lambda features, head, target: plain(head(features), target)
     node = config.criterion | {"_target_": config.fused_criterion}
     fused, tensors = targets.partial("criterion", node), _tensors(config)
+    taken = inspect.signature(targets.locate(str(config.fused_criterion))).parameters
+    tensors |= {name: fact for name, fact in known.items() if name in taken}
     return lambda features, head, target: fused(
         features, head.weight, target, linear_bias=head.bias, **tensors
     )

@@ -31,10 +31,11 @@ def check(config: "Trained") -> None:
     if config.criterion.get("sparse_grad") and (
         config.stepper["_target_"] not in _TAKE_SPARSE_GRADIENTS
         or config.stepper.get("weight_decay")
+        or config.stepper.get("fused")
     ):
         raise ExperimentError(
             f"optimizer={config.optimizer} cannot take the sparse gradients of criterion.sparse_grad."
-            " optimizer=sgd can, with stepper.weight_decay=0"
+            " optimizer=sgd can, with stepper.weight_decay=0, and so can adagrad unless it is fused"
         )
 
 

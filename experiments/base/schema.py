@@ -1,6 +1,6 @@
 """The types of a run's config. An experiment's `Config` adds its own keys to one of these."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
 from omegaconf import OmegaConf
@@ -28,6 +28,7 @@ def _device(name: str) -> str:
 
 
 Device = Annotated[str, AfterValidator(_device)]
+Precision = Literal["auto", "float32", "bfloat16"]
 Share = Annotated[float, Field(gt=0, lt=1)]
 # Text, even where Hydra has read a number.
 Name = Annotated[str, BeforeValidator(lambda x: str(x) if isinstance(x, int) else x)]

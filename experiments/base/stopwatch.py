@@ -1,6 +1,7 @@
 """Timing contenders side by side, and measuring a process's peak memory."""
 
 import contextlib
+import ctypes
 import math
 import re
 import time
@@ -53,6 +54,14 @@ def interleaved(contenders: Mapping[str, Call], repeats: int) -> dict[str, list[
         for _ in range(repeats)
     ]
     return {name: [one[name] for one in rounds] for name in contenders}
+
+
+def keep_freed_memory() -> None:
+    """From now on glibc reuses large blocks. By default, each one's pages are faulted in afresh."""
+    trim_threshold, mmap_max = -1, -4
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(mmap_max, 0)
+        mallopt(trim_threshold, -1)
 
 
 def reset_peak_memory() -> None:

@@ -15,6 +15,17 @@ def begin(seed: int, device: str) -> None:
         torch.cuda.set_device(own.index or 0)  # The clocks wait for the current device.
 
 
+def precision(asked: str, device: torch.device) -> str:
+    """`auto` is bfloat16 where the hardware has it."""
+    if asked != "auto":
+        return asked
+    if device.type == "cuda":
+        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
+    return (
+        "bfloat16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "float32"
+    )
+
+
 def generator(*keys: int) -> torch.Generator:
     """Random numbers that depend on `keys` alone: the same for every loss, and after a resume."""
     return torch.Generator().manual_seed(hash(keys) % 2**32)

@@ -7,10 +7,35 @@ from pydantic import Field
 
 from ..base.errors import ExperimentError
 from ..base.schema import Strict
-from . import composing, overrides
+from . import composing, overrides, sweeping
 from .composing import Composer, Job
+from .launching import Outcome
+from .lifecycle import Planned
 
 Grid = dict[str, list[Any]]
+
+
+class Best(Strict):
+    stage: str
+    each: str
+    by: str
+
+    def winners(self, composer: Composer, given: Sequence[str]) -> list[list[str]]:
+        """The overrides of each group's best run. A group has none until all its runs have finished."""
+        groups: dict[Any, list[tuple[float | None, list[str]]]] = {}
+        for job in stages(composer, given)[0][self.stage].jobs(composer, given):
+            run = next(sweeping.planned(job))
+            groups.setdefault(job.runs[0][self.each], []).append((self._score(run), job.overrides))
+        return [
+            max(group, key=lambda entry: entry[0] or 0.0)[1]
+            for group in groups.values()
+            if all(score is not None for score, _ in group)
+        ]
+
+    def _score(self, run: Planned | Outcome) -> float | None:
+        if isinstance(run, Outcome) or not (record := run.finished()):
+            return None
+        return max(row[self.by] for row in record.rows() if self.by in row)
 
 
 class Stage(Strict):
@@ -22,6 +47,8 @@ class Stage(Strict):
     on_request: bool = False
     needs_gpu: bool = False
     file: str = "curves.csv"
+    best: Best | None = None
+    publish: bool = False
 
     def jobs(self, composer: Composer, given: Sequence[str]) -> list[Job]:
         """Where the user sets one of the stage's keys, the user's values stand."""
@@ -33,9 +60,10 @@ class Stage(Strict):
             if key not in taken
         ]
         jobs = []
-        for grid in self.grid if isinstance(self.grid, list) else [self.grid]:
-            free = overrides.of_grid({key: x for key, x in grid.items() if key not in taken})
-            jobs += composer.jobs([*free, *each, f"alone={self.alone}", *own])
+        for chosen in self.best.winners(composer, given) if self.best else [own]:
+            for grid in self.grid if isinstance(self.grid, list) else [self.grid]:
+                free = overrides.of_grid({key: x for key, x in grid.items() if key not in taken})
+                jobs += composer.jobs([*free, *each, f"alone={self.alone}", *chosen])
         return jobs
 
 

@@ -2,11 +2,13 @@
 
 import contextlib
 import json
+import multiprocessing
 import secrets
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
+from concurrent import futures
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +23,7 @@ from tqdm import tqdm
 
 from ..base import drafts, progress
 from ..base.errors import ExperimentError
-from . import turns
+from . import composing, turns
 from .composing import Composer, Job, Settings
 from .lifecycle import Planned, device_of
 
@@ -45,6 +47,18 @@ def _attempt(settings: Settings, command: list[str], crowded: bool = False) -> O
     return Outcome(MADE if made else SKIPPED, str(path))
 
 
+def _attempt_afresh(settings: Settings, command: list[str], crowded: bool) -> Outcome:
+    """In a process of its own, which is forked from one that has only done the slow imports."""
+    context = multiprocessing.get_context("forkserver")
+    imported = [name for name in sys.modules if name.startswith(("experiments.", "scripts."))]
+    context.set_forkserver_preload([*imported, "torch._dynamo"])
+    with futures.ProcessPoolExecutor(1, context) as pool:
+        try:
+            return pool.submit(_attempt, settings, command, crowded).result()
+        except futures.BrokenExecutor:
+            return Outcome(FAILED, "its process was killed")
+
+
 @dataclass
 class _Task:
     """What a worker does. Each outcome goes to a file, since a worker that dies returns nothing."""
@@ -59,7 +73,9 @@ class _Task:
         progress.hidden = self.side_by_side
         with self._turn(self.jobs[number][0]) as crowded:
             for place, settings in enumerate(self.jobs[number]):
-                outcome = _attempt(settings, self.command, crowded)
+                wanted = getattr(composing.module(settings["experiment"]), "OWN_PROCESS", False)
+                attempt = _attempt_afresh if wanted and settings["alone"] else _attempt
+                outcome = attempt(settings, self.command, crowded)
                 with drafts.replacing(self.folder / f"{number}-{place}.json") as file:
                     file.write(json.dumps(outcome).encode())
         progress.hidden = False

@@ -4,7 +4,7 @@ from typing import Any
 
 CODE = "v0.1.0"
 # Then, these experiments had one optimizer each, and ran on the CPU.
-_PAIRED = {"mnist": "gdtuo", "uci": "prodigy", "language": "prodigy"}
+_PAIRED = {"mnist": "gdtuo", "uci": "prodigy"}
 
 
 def config_of(identity: dict[str, Any]) -> dict[str, Any] | None:
@@ -19,10 +19,4 @@ def config_of(identity: dict[str, Any]) -> dict[str, Any] | None:
     stepper = old.pop("stepper")
     if experiment == "mnist":
         return old | {key: value for key, value in stepper.items() if key != "_target_"}
-    if experiment == "uci":
-        return old if stepper == {"_target_": "prodigyopt.Prodigy"} else None
-    if old.get("fused_criterion") and len(old["criterion"]) > 1:
-        return None  # Its fused loss dropped the options.
-    if old["stand_in"] and old["model"] == "tiny":
-        old["model"] = "distilbert/distilgpt2"
-    return old | {"optimizer": stepper}
+    return old if stepper == {"_target_": "prodigyopt.Prodigy"} else None

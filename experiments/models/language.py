@@ -33,12 +33,23 @@ def pretrained(name: str) -> LanguageModel:
         raise MissingDataError(
             f"model={name} could not be loaded ({cause}). It may also be a folder."
         ) from None
+    for parent in [*model.modules()]:
+        for key, child in parent.named_children():
+            if type(child).__name__ == "NewGELUActivation":  # The same function, in one pass.
+                setattr(parent, key, nn.GELU("tanh"))
     return LanguageModel(
         model,
         tokenizer.encode,
         lambda tokens: model.base_model(tokens, use_cache=False).last_hidden_state,
         model.get_output_embeddings(),
     )
+
+
+def embed_sparsely(model: LanguageModel) -> None:
+    """A tied embedding's gradient is then added into the output layer's, and is no second table."""
+    for module in model.module.modules():
+        if isinstance(module, nn.Embedding) and module.weight is model.head.weight:
+            module.sparse = True
 
 
 def tiny(width: int = 32) -> LanguageModel:

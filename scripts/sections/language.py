@@ -4,16 +4,16 @@ from typing import Any
 
 import pandas as pd
 
-from .. import markup, style
-from ..markup import Section
+from .. import markup, race, style
+from ..markup import Figure, Section
 from ..stored import Results, write_csv
 
 TITLE = "Fine-tuning a language model"
 HAS_CLAIMS = False
 CHOICES = """\
-- distilgpt2 in float32, under Prodigy, for 100 steps of 4 × 128 tokens, with three seeds.
-- The text is Python's reference topics without repeated paragraphs. 5% is held out to fit a
-  temperature, and another 5% for testing; each is cut to 4,096 tokens."""
+- The whole experiment is ours. "The race" in `docs/experiments.md` has its protocol.
+- The text is Python's reference topics without repeated paragraphs. 5% is held out for validation
+  and to fit a temperature, and another 5% for testing; each is cut to 4,096 tokens."""
 
 _COLUMNS = {
     "step_seconds": ("step (s)", ".2f"),
@@ -52,7 +52,8 @@ def _summary(curves: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["loss", *_COLUMNS])
 
 
-def section(results: Results) -> Section:
+def _under_prodigy(results: Results) -> list[str | Figure]:
+    """The stage `fine_tuning`, which release 0.1.0 stored."""
     curves = results.table(
         "test_accuracy",
         "support_size",
@@ -61,7 +62,7 @@ def section(results: Results) -> Section:
         "temperature",
         "perplexity",
         "peak_bytes",
-    )
+    ).query("optimizer == 'prodigy'")
     figure, (left, right) = style.canvas(2)
     for (loss, seed), run in curves.groupby(["loss", "seed"]):
         look: dict[str, Any] = style.look(str(loss), marker=".") | (
@@ -95,4 +96,13 @@ def section(results: Results) -> Section:
         "The figures are means over the seeds. Memory is the whole process's. "
         "Perplexity is after temperature scaling."
     )
-    return Section([], [drawn, table, note])
+    recipe = "These runs are of release 0.1.0's recipe: float32 under Prodigy, with no validation."
+    return ["#### Under Prodigy", recipe, drawn, table, note]
+
+
+def section(results: Results) -> Section:
+    body = race.parts(results)
+    released = Results.load(results.folder, results.figures, ["fine_tuning"])
+    if released.has("fine_tuning"):
+        body += _under_prodigy(released)
+    return Section([], body or ["The race lacks some of its runs. Run `make language`."])
