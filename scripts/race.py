@@ -8,13 +8,19 @@ import numpy as np
 import pandas as pd
 
 from . import markup, style
-from .markup import Figure
-from .stored import Results, write_csv
+from .markup import Figure, Section
+from .stored import PROFILES, Results, write_csv
 
 TARGET = 0.98  # Of cross entropy's best validation score.
 CONTENDERS = ["cross_entropy", "sampled_softmax", "retrieval_cross_entropy", "familywise"]
 _OPTIONS = ["criterion.negatives", "criterion.samples", "criterion.temperature"]
 _OURS = "This race is ours, and is in neither the paper nor the slides."
+_TERMS = f"""\
+Each task trains one model with each loss, and times how soon it reaches the **target**, which is
+{TARGET:.0%} of cross entropy's best validation score. **Sampled softmax** scores only the true class and
+some random ones. **Retrieval cross entropy** is `linear_retrieval_cross_entropy`, which estimates
+cross entropy's gradient from a sample of the classes. Higher scores are better, except for
+perplexity. "The race" in `docs/experiments.md` describes the tasks and their scores."""
 
 
 class Task(NamedTuple):
@@ -132,7 +138,7 @@ def _tables(results: Results, name: str) -> Iterator[str]:
         ]
         for row in standings.to_dict("records")
     )
-    yield f"#### {name}"
+    yield f"### {name}"
     header = ["loss", "chosen option", task.score, *(title for title, _ in shown.values())]
     yield markup.markdown_table(header, rows)
     yield (
@@ -200,11 +206,33 @@ def _overview(results: Results, raced: dict[str, Results]) -> Figure:
     return style.save(figure, together, "race", caption, note)
 
 
-def parts(results: Results) -> list[str | Figure]:
+def _finding(results: Results, name: str) -> str:
+    standings = _standings(results, name, _curves(results, name))
+    times = {
+        markup.text(style.label(row["loss"])): row["seconds_to_target"]
+        for row in standings.sort_values("seconds_to_target").to_dict("records")
+    }
+    if style.label("cross_entropy") not in times:
+        return ""
+    reached = [
+        f"{seconds:.1f} s with {loss}" for loss, seconds in times.items() if pd.notna(seconds)
+    ]
+    missed = [loss for loss, seconds in times.items() if pd.isna(seconds)]
+    listed = " and ".join(filter(None, [", ".join(reached[:-1]), *reached[-1:]]))
+    return (
+        f"On {name}, reaching {TARGET:.0%} of cross entropy's best validation score takes "
+        f"{listed}." + f" It is not reached with {' or '.join(missed)}." * bool(missed)
+    )
+
+
+def section(results: Results) -> Section:
     """An experiment's share of the report. The one with the last task also shows the figure."""
     raced = _raced(results)
-    own = [name for name in raced if TASKS[name].experiment == results.folder.name]
-    body: list[str | Figure] = [part for name in own for part in _tables(raced[name], name)]
-    if own and own[-1] == [*raced][-1]:
-        body += ["#### The race on every task", _overview(results, raced)]
-    return [_OURS, *body] if own else []
+    if not (own := [name for name in raced if TASKS[name].experiment == results.folder.name]):
+        return Section()
+    body: list[str | Figure] = [_TERMS] * (own[0] == next(iter(raced)))
+    body += [part for name in own for part in _tables(raced[name], name)]
+    if own[-1] == [*raced][-1]:
+        body += ["### The race on every task", _overview(results, raced)]
+    finding = " ".join(filter(None, (_finding(raced[name], name) for name in own)))
+    return Section([], body, min((raced[x].profile for x in own), key=PROFILES.index), finding)

@@ -261,5 +261,7 @@ def test_the_race_is_published_beside_the_results_of_release_0_1_0(command, tmp_
         (own[0][-1]["test_accuracy"] + own[1][-1]["test_accuracy"]) / 2
     )
     means = [(a["validation_score"] + b["validation_score"]) / 2 for a, b in zip(*own, strict=True)]
+    opening = (results / "REPORT.md").read_text("utf-8").partition("## Terms")[0]
+    assert f"{row['seconds_to_target']:.1f} s with cross entropy" in opening
     assert row["target"] == pytest.approx(0.98 * max(means))
     assert (tmp_path / "figures" / "quick" / "race.png").exists()

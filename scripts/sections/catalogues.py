@@ -5,10 +5,13 @@ from ..markup import Section
 from ..stored import Results
 
 TITLE = "The race on large catalogues"
+QUESTION = "With tens of thousands of classes, which loss reaches cross entropy's score soonest?"
 HAS_CLAIMS = False
 CHOICES = """\
-- The whole experiment is ours. "The race" in `docs/experiments.md` has its protocol."""
+- "The race" in `docs/experiments.md` has the whole protocol."""
 
 
 def section(results: Results) -> Section:
-    return Section([], race.parts(results) or ["No task has all its runs. Run `make catalogues`."])
+    raced = race.section(results)
+    raced.body = raced.body or ["No task has all its runs. Run `make catalogues`."]
+    return raced

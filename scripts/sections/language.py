@@ -1,17 +1,21 @@
 """Fine-tuning a language model with the fused output layer. The papers make no claim about it."""
 
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from .. import markup, race, style
-from ..markup import Figure, Section
+from ..markup import Section
 from ..stored import Results, write_csv
 
 TITLE = "Fine-tuning a language model"
+QUESTION = (
+    "Can another loss fine-tune the language model distilgpt2 as well as cross entropy, and sooner?"
+)
 HAS_CLAIMS = False
 CHOICES = """\
-- The whole experiment is ours. "The race" in `docs/experiments.md` has its protocol.
+- "The race" in `docs/experiments.md` has the whole protocol.
 - The text is Python's reference topics without repeated paragraphs. 5% is held out for validation
   and to fit a temperature, and another 5% for testing; each is cut to 4,096 tokens."""
 
@@ -52,7 +56,7 @@ def _summary(curves: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["loss", *_COLUMNS])
 
 
-def _under_prodigy(results: Results) -> list[str | Figure]:
+def _under_prodigy(results: Results) -> Section:
     """The stage `fine_tuning`, which release 0.1.0 stored."""
     curves = results.table(
         "test_accuracy",
@@ -97,12 +101,21 @@ def _under_prodigy(results: Results) -> list[str | Figure]:
         "Perplexity is after temperature scaling."
     )
     recipe = "These runs are of release 0.1.0's recipe: float32 under Prodigy, with no validation."
-    return ["#### Under Prodigy", recipe, drawn, table, note]
+    finding = "When Prodigy fine-tunes distilgpt2, " + ", and ".join(
+        f"{markup.text(style.label(row['loss']))} predicts {row['final_accuracy']:.1%} of the next "
+        f"tokens and takes {row['step_seconds']:.2f} s a step"
+        for row in summary.to_dict("records")
+    )
+    return Section(
+        [], ["### Under Prodigy", recipe, drawn, table, note], results.profile, f"{finding}."
+    )
 
 
 def section(results: Results) -> Section:
-    body = race.parts(results)
+    raced = race.section(results)
+    raced.body = raced.body or ["The race on this model has no results yet. Run `make language`."]
     released = Results.load(results.folder, results.figures, ["fine_tuning"])
-    if released.has("fine_tuning"):
-        body += _under_prodigy(released)
-    return Section([], body or ["The race lacks some of its runs. Run `make language`."])
+    if not released.has("fine_tuning"):
+        return raced
+    earlier = _under_prodigy(released)
+    return replace(raced if raced.finding else earlier, body=raced.body + earlier.body)
