@@ -29,6 +29,22 @@ INLINE Vec<T> add_light(Vec<T> sum, Vec<T> weights, T least_kept) {
   return weights < least_kept ? sum + weights : sum;
 }
 
+// As `pack`, where few lanes are set. Storing a whole vector would nearly always touch two cache
+// lines.
+template <class T>
+INLINE int pack_few(T* values, uint32_t* classes, Vec<T> x, Indices<T> own, unsigned bits) {
+#if defined(__AVX512F__)
+  if constexpr (kIsFloat<T>)
+    if (const int count = count_bits(bits); __builtin_expect(count <= 4, true)) {
+      const Vec<T> some = _mm512_maskz_compress_ps(bits, x);
+      const __m512i theirs = _mm512_maskz_compress_epi32(bits, (__m512i)own);
+      std::memcpy(values, &some, 16), std::memcpy(classes, &theirs, 16);
+      return count;
+    }
+#endif
+  return pack(values, classes, x, own, bits);
+}
+
 // Each lane's sum of the weights below `least_kept`.
 template <class T>
 INLINE Vec<T> light_sums(const T* weights, int n, T least_kept) {
@@ -79,7 +95,7 @@ INLINE void thin(const T* weights, int n, ClassesAt classes_at, Vec<T> lanes, T 
         weight = x < least_kept ? weight : x;
         marked = __builtin_convertvector(x < least_kept, Counts) ? marked : classes_at(i);
       }
-      size += pack(values + size, classes + size, weight, marked, above(weight, Vec<T>{}));
+      size += pack_few(values + size, classes + size, weight, marked, above(weight, Vec<T>{}));
       drawn = reached;
     });
   } while (lane_sum(drawn) != draws && --tries);
