@@ -58,7 +58,7 @@ sweeps:
         criterion.samples: ${by_profile:{paper:[16,64,256],quick:[16,256]}}
       - task: [wn18rr]
         loss: [familywise]
-        criterion.temperature: ${by_profile:{paper:[1,4,16],quick:[4]}}
+        criterion.temperature: ${by_profile:{paper:[8,16,32],quick:[4]}}
   wn18rr_seeds:
     alone: true
     publish: true
@@ -77,7 +77,7 @@ sweeps:
         criterion.samples: ${by_profile:{paper:[16,64,256],quick:[16,256]}}
       - task: [beauty]
         loss: [familywise]
-        criterion.temperature: ${by_profile:{paper:[1,4,16],quick:[4]}}
+        criterion.temperature: ${by_profile:{paper:[8,16,32],quick:[4]}}
   beauty_seeds:
     alone: true
     publish: true

@@ -41,7 +41,7 @@ sweeps:
       - loss: [retrieval_cross_entropy]
         criterion.samples: ${by_profile:{paper:[16,64,256],quick:[16,256]}}
       - loss: [familywise]
-        criterion.temperature: ${by_profile:{paper:[1,4,16],quick:[4]}}
+        criterion.temperature: ${by_profile:{paper:[4,8,16],quick:[4]}}
   seeds:
     alone: true
     best: {stage: options, each: loss, by: validation_score}

@@ -191,7 +191,7 @@ def _overview(results: Results, raced: dict[str, Results]) -> Figure:
             )
         axes.axhline(_target(curves), color="#444444", linestyle=":", linewidth=1, label="target")
         axes.set(title=name, xlabel="training time (s)", ylabel=f"validation {TASKS[name].score}")
-        axes.legend(loc="lower right", fontsize=7)
+        style.legend_below(axes, columns=1)
     table = pd.concat(standings)
     scores = [column + end for column in _OTHER_SCORES for end in ("", "_std")]
     first = ["profile", "task", "loss", "option", "seeds", "score", "score_std"]

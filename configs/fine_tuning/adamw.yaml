@@ -1,7 +1,7 @@
 # @package _global_
 # What optimizer=adamw means in `language`.
 stepper:
-  lr: ${by_profile:{paper:2.0e-4,quick:1.0e-2}}
+  lr: ${by_profile:{paper:1.0e-4,quick:1.0e-2}}
 schedule:
   _target_: experiments.models.schedule.warm_up_and_decay
   warm_up: 0.1

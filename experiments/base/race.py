@@ -62,16 +62,18 @@ def train(
     run.note(precision=training.precision(config.precision, torch.device(config.device)))
     if not config.stand_in:
         stopwatch.keep_freed_memory()
-    # A pass that changes no weight, so that what is done only once is outside the clock.
-    loss_of(batches[0]).backward()
-    model.zero_grad()
-
     with torch.no_grad():
         model.eval()
         best, best_step = validate(), 0
         best_weights = [weight.clone() for weight in model.parameters()]
     run.log({"validation_score": best, "train_seconds": 0.0}, step=0)
     model.train()
+    # A pass that changes no weight, beside room for the optimizer's state, keeps first-time costs
+    # off the clock: compiling kernels, and getting memory from the system.
+    room = [torch.zeros_like(weight) for weight in 2 * best_weights]
+    loss_of(batches[0]).backward()
+    model.zero_grad()
+    del room
     stopwatch.reset_peak_memory()
     bar = progress.bar(batches, f"{config.loss}, seed {config.seed}")
     for step, batch in enumerate(bar, 1):

@@ -14,7 +14,7 @@ from .lifecycle import NOT_IDENTITY, Planned
 from .overrides import flat
 
 Outcomes = list[tuple[Settings, Outcome]]
-_FIRST = ("profile", "optimizer", "loss")  # Each brings other keys with it.
+_FIRST = ("profile", "task", "optimizer", "loss")  # Each brings other keys with it.
 
 
 def _telling_keys(runs: Sequence[Settings]) -> list[str]:
