@@ -41,7 +41,7 @@ sources:
     entities: 40943
     relations: 11
 
-plan: {position: 65, minutes: 40}
+plan: {position: 65, minutes: 35}
 results:
   labels: [task, loss, criterion.negatives, criterion.samples, criterion.temperature, seed]
   metric: test_score

@@ -25,7 +25,7 @@ stepper:
   # Prodigy's advice for large models: it adapts on every 11th weight.
   slice_p: ${by:optimizer,{prodigy:11}}
 
-plan: {position: 70, minutes: 14}
+plan: {position: 70, minutes: 12}
 results:
   labels: [optimizer, loss, criterion.negatives, criterion.samples, criterion.temperature, seed]
   added: # Release 0.1.0 stored a stage `fine_tuning`, with these values.

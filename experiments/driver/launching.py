@@ -50,8 +50,10 @@ def _attempt(settings: Settings, command: list[str], crowded: bool = False) -> O
 def _attempt_afresh(settings: Settings, command: list[str], crowded: bool) -> Outcome:
     """In a process of its own, which is forked from one that has only done the slow imports."""
     context = multiprocessing.get_context("forkserver")
-    imported = [name for name in sys.modules if name.startswith(("experiments.", "scripts."))]
-    context.set_forkserver_preload([*imported, "torch._dynamo"])
+    imported = {name for name in sys.modules if name.startswith(("experiments.", "scripts."))}
+    # Each process runs the main module again, which Python warns of if it is already imported.
+    imported.discard(getattr(sys.modules["__main__"].__spec__, "name", ""))
+    context.set_forkserver_preload([*sorted(imported), "torch._dynamo"])
     with futures.ProcessPoolExecutor(1, context) as pool:
         try:
             return pool.submit(_attempt, settings, command, crowded).result()
