@@ -59,9 +59,8 @@ def unfused(features: Tensor, weight: Tensor, labels: Tensor) -> Tensor:
 
 def from_training(epochs: int = 6) -> Iterator[tuple[str, Case]]:
     """ComplEx on WN18RR with the race's recipe, at the start, in the middle and at the end."""
-    from experiments.models.complex import ComplEx, both_ways
-
     from experiments.data import catalogues
+    from experiments.models.complex import ComplEx, both_ways
 
     folder = Path(os.environ.get("DATA_DIR", "data"), "catalogues", "wn18rr")
     paths = [folder / f"{part}.txt" for part in ("train", "valid", "test")]

@@ -1,6 +1,7 @@
 """The losses under PyTorch's transforms, compiler, threads and processes."""
 
 import copy
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -258,6 +259,7 @@ def train_in_parallel(rank, rendezvous):
         for got, wanted in zip(parallel.parameters(), alone.parameters(), strict=True):
             torch.testing.assert_close(got.grad.to_dense(), wanted.grad.to_dense())
     distributed.destroy_process_group()
+    os._exit(0)  # A thread of gloo that frees a tensor while Python exits would abort.
 
 
 def test_distributed_data_parallel(tmp_path, monkeypatch):

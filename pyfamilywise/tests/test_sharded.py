@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import os
 import re
 import subprocess
 import sys
@@ -37,6 +38,7 @@ def run_rank(rank, size, folder):
             break  # The ranks may be out of step now. Leaving ends the others' waits.
     (folder / f"{rank}.json").write_text(json.dumps(outcomes))
     distributed.destroy_process_group()
+    os._exit(0)  # A thread of gloo that frees a tensor while Python exits would abort.
 
 
 # One test for each world, so that xdist cannot spawn a world twice.
