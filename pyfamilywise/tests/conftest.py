@@ -41,10 +41,14 @@ def quick_interpreter():
 
 FASTER = {"AVX512": ["avx512", "avx2"], "AVX2": ["avx2"]}
 BUILDS = [*FASTER.get(torch.backends.cpu.get_cpu_capability(), []), "default"]
+# The same build as avx512, on its matrix registers.
+BUILDS += ["amx"] * ("avx512" in BUILDS and cpu.linear.has_amx())
 
 
 def use_build(build, monkeypatch):
-    kernels, current = importlib.import_module(f"{cpu.__name__}._{build}"), cpu.kernels
+    monkeypatch.setattr(cpu.linear, "has_amx", lambda: build == "amx")
+    file = build.replace("amx", "avx512")
+    kernels, current = importlib.import_module(f"{cpu.__name__}._{file}"), cpu.kernels
     for name, module in list(sys.modules.items()):
         if name.startswith("pyfamilywise.") and getattr(module, "kernels", None) is current:
             monkeypatch.setattr(module, "kernels", lambda: kernels)
@@ -56,7 +60,7 @@ def build(request, monkeypatch):
     use_build(request.param, monkeypatch)
 
 
-@pytest.fixture(params=[*BUILDS, "portable", "triton"])
+@pytest.fixture(params=[*(build for build in BUILDS if build != "amx"), "portable", "triton"])
 def path(request, monkeypatch):
     """Sends every call down one path. Tensors made in the test are on that path's device."""
     name, device = request.param, "cpu"

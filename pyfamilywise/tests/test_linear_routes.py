@@ -54,6 +54,16 @@ def test_bytes_are_used_where_the_processor_has_them():
         assert work["int8"] > 0.8 * 50 * 20_000
 
 
+@pytest.mark.parametrize(("std", "precision"), [(1, "bfloat16"), (100, "int16"), (1e5, "exact")])
+def test_matrix_registers_are_used_while_their_error_is_small(std, precision):
+    if not ("_avx512" in linear.kernels().__file__ and linear.has_amx()):
+        pytest.skip("needs AMX")
+    h, w, _, y = gaussian(50, 200, 20_000, std)
+    with counted_work() as work:
+        fw.linear_retrieval_cross_entropy(h, w, y)
+    assert work[precision] == 50 * 20_000
+
+
 @pytest.mark.usefixtures("build")
 def test_only_rows_that_outgrow_their_lists_are_repeated():
     h, w, b, y = gaussian(100, 32, 20_000)
@@ -148,7 +158,7 @@ def test_cross_entropy_is_closer_than_bfloat16(case):
         rounded = torch.nn.functional.cross_entropy(all_logits(h, w, b), y, reduction="none")
     with counted_work() as work:
         got = fw.linear_retrieval_cross_entropy(h, w, y, linear_bias=b, reduction="none")
-    assert (work["int16"] > 0) == (rounds() and case not in ("tiny", "huge"))
+    assert (work["int16"] + work["bfloat16"] > 0) == (rounds() and case not in ("tiny", "huge"))
     assert (got - wanted).abs().max() <= (rounded - wanted).abs().max() / 4 + 1e-4
 
 
@@ -226,7 +236,7 @@ def test_padding_reaches_no_matrix_product_of_torch(loss):
     y[:13] = -100
     with torch.profiler.profile() as profile, counted_work() as work:
         results(loss, h, w, b, y)
-    assert work["exact"] + work["int16"] + work["int8"] == 51 * 5000
+    assert work["exact"] + work["int16"] + work["int8"] + work["bfloat16"] == 51 * 5000
     assert not {"aten::mm", "aten::addmm"} & {event.name for event in profile.events()}
 
 

@@ -15,7 +15,8 @@ Layer layer_of(const Record& call) {
           call["bias"].address(),
           call["options"]["softcap"].real(),
           weight.dtype == Dtype::kFloat64,
-          int(call["threads"].integer())};
+          int(call["threads"].integer()),
+          call["amx"].flag()};
 }
 
 int64_t width_of(const Record& matrix) { return matrix["shape"].item(1).integer(); }
@@ -44,9 +45,10 @@ template <class Kernel, class... Arguments>
 PyObject* retrieve(Kernel kernel, Arguments... arguments) {
   const Work work = (WithoutGil(), kernel(arguments...));
   using Count = long long;
-  return Py_BuildValue("{sLsLsLsLsL}", "exact", Count(work.products[kExact]), "int16",
+  return Py_BuildValue("{sLsLsLsLsLsL}", "exact", Count(work.products[kExact]), "int16",
                        Count(work.products[kInt16]), "int8", Count(work.products[kInt8]),
-                       "rescored", Count(work.rescored), "repeated", Count(work.repeated));
+                       "bfloat16", Count(work.products[kBfloat16]), "rescored",
+                       Count(work.rescored), "repeated", Count(work.repeated));
 }
 
 PyObject* bind_support(const Record& arguments) {

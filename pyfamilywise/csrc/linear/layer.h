@@ -16,6 +16,7 @@ struct Layer {
   double softcap;     // 0 for none.
   bool wide;          // Whether T is double. The weight is then double too.
   int threads;
+  bool amx;  // Whether the processor has matrix registers, and this process may use them.
 
   template <class T>
   const T* row(int64_t i) const {
@@ -69,11 +70,12 @@ struct Retrieved {
   Lists lists;
 };
 
-enum Precision { kExact, kInt16, kInt8 };
+// bfloat16 is used only with matrix registers, and only where no bound on the error is needed.
+enum Precision { kExact, kInt16, kInt8, kBfloat16 };
 
 // What a retrieval cost.
 struct Work {
-  int64_t products[3] = {};  // The logits formed at each precision.
+  int64_t products[4] = {};  // The logits formed at each precision.
   int64_t rescored = 0;      // The estimates that were replaced by exact logits.
   int64_t repeated = 0;      // The rows whose list outgrew the first pass.
 };

@@ -89,8 +89,9 @@ constexpr float kPairNorm = 32000;
 // Bytes could overflow a 32-bit sum over more features than this.
 constexpr int64_t kMostRoundedFeatures = 1 << 15;
 
-// Rounds x, which is padded with zeros to whole vectors. `lift` is added to each integer.
-template <class Int>
+// Rounds x, which is padded with zeros to whole vectors. `lift` is added to each integer. With
+// `Brain`, the results are bfloat16 numbers instead.
+template <class Int, bool Brain = false>
 Rounded round_to(const float* x, int64_t padded, int lift, void* words) {
   constexpr int L = kLanes<float>;
   Vec<float> squares{}, top{}, errors{};
@@ -106,9 +107,10 @@ Rounded round_to(const float* x, int64_t padded, int lift, void* words) {
   const float inverse = 1 / scale, rounder = Format<float>::rounder;
   Vec<int32_t> sum{};
   for (int64_t i = 0; i < padded; i += L) {
-    const Vec<float> v = load(x + i) * inverse, shifted = v + rounder,
-                     lost = v - (shifted - rounder);
-    const Vec<int32_t> whole = (Vec<int32_t>)shifted - bit_cast<int32_t>(rounder);
+    const Vec<float> v = load(x + i) * inverse, shifted = v + rounder;
+    const Vec<int32_t> whole = Brain ? ((Vec<int32_t>)v + 0x8000) >> 16
+                                     : (Vec<int32_t>)shifted - bit_cast<int32_t>(rounder);
+    const Vec<float> lost = v - (Brain ? (Vec<float>)(whole * 0x10000) : shifted - rounder);
     errors += lost * lost, sum += whole;
     const auto narrow = __builtin_convertvector(whole + lift, typename VectorOf<Int, L>::type);
     std::memcpy(static_cast<char*>(words) + i * sizeof(Int), &narrow, sizeof narrow);

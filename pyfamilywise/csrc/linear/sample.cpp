@@ -2,7 +2,7 @@
 //
 // A weight is exp(logit - base), where the base is a logit near the row's top. Each panel is
 // thinned against the sum so far, which only grows, so a class that ends up likely is never drawn.
-// Those classes are then scored exactly. The others' weights come from products of 16-bit integers.
+// Those classes are then scored exactly. The others' weights come from products of 16-bit numbers.
 // No draw enters the loss.
 #include "../search.h"
 #include "labelled.h"
@@ -158,18 +158,20 @@ void sample_rows(const Layer& layer, const Labels& labels, const int64_t* rows, 
   Products<T> products(layer, rows, count);
   // Not bytes: a row's rounding error is shared by its classes, and would move the loss by as much
   // as bfloat16 does.
-  const Precision wanted =
-      samples < layer.classes ? std::min(products.narrowest_worthwhile(), kInt16) : kExact;
+  const bool rounds = samples < layer.classes && products.narrowest_worthwhile() != kExact;
+  Precision wanted = !rounds ? kExact : products.has_amx() ? kBfloat16 : kInt16;
 
   for (int64_t first = 0; first < layer.classes; first += products.width) {
     const int n = std::min(products.width, layer.classes - first);
-    work.products[products.load_panel(first, n, wanted, kTolerance)] += count * n;
+    const Precision used = products.load_panel(first, n, wanted, kTolerance);
+    work.products[used] += count * n;
+    if (used == kInt16) wanted = used;
     products.for_blocks([&](int64_t block, GrowingEntries<T>& scratch) {
-      alignas(64) T logits[kTall][kMostPanel];
+      alignas(64) Logits<T> logits[kMostTall];
       products.logits(block, logits);
       for (int r = 0; r < products.height(block); ++r) {
         cap(layer, logits[r], n);
-        samplers[block * kTall + r].take(logits[r], n, first, scratch);
+        samplers[block * products.tall() + r].take(logits[r], n, first, scratch);
       }
     });
   }

@@ -13,9 +13,10 @@ namespace linear {
 // Costs are in cycles for each logit, as measured with AVX-512. Only their ratios matter.
 class PrecisionChoice {
  public:
-  PrecisionChoice(int64_t features, Precision narrowest)
+  PrecisionChoice(int64_t features, Precision narrowest, bool amx)
       : narrowest_(narrowest),
         saving_(features / 64.0),
+        bytes_(saving_ / (amx ? 12 : 2)),
         rescoring_((features / 8.0 + 24) * kLanes<float> / 16) {}
 
   Precision next() const { return next_; }
@@ -30,13 +31,13 @@ class PrecisionChoice {
     // Bytes let through `excess_` times too many. That is measured again now and then.
     if (panels_ >= 2 * measured_) excess_ = std::min(excess_, 2.0);
     const double costs[] = {2 * saving_, saving_ + passed * rescoring_,
-                            saving_ / 2 + passed * excess_ * rescoring_};
+                            bytes_ + passed * excess_ * rescoring_};
     next_ = Precision(std::min_element(costs, costs + narrowest_ + 1) - costs);
   }
 
  private:
   const Precision narrowest_;
-  const double saving_, rescoring_;
+  const double saving_, bytes_, rescoring_;
   Precision next_ = kExact;
   double excess_ = 2;
   int64_t panels_ = 0, measured_ = 0;
@@ -47,29 +48,30 @@ class PrecisionChoice {
 template <class T, class Sieve>
 void sift(const Layer& layer, const int64_t* rows, int64_t count, Sieve* sieves, Work& work) {
   Products<T> products(layer, rows, count);
-  PrecisionChoice choice(layer.features, products.narrowest_worthwhile());
+  PrecisionChoice choice(layer.features, products.narrowest_worthwhile(), products.has_amx());
   struct Counts {
     int open, passed, rescored;
   };
-  std::vector<Counts> counts(products.blocks);
+  std::vector<Counts> counts;
 
   for (int64_t first = 0; first < layer.classes; first += products.width) {
     const int n = std::min(products.width, layer.classes - first);
     const Precision precision = products.load_panel(first, n, choice.next());
+    counts.resize(products.blocks());
     products.for_blocks([&](int64_t block, GrowingEntries<T>& passed) {
-      Sieve* const own = sieves + block * kTall;
-      const int height = products.height(block);
+      const int tall = products.tall(), height = products.height(block);
+      Sieve* const own = sieves + block * tall;
       Counts seen{};
-      T bounds[kTall];
-      for (int r = 0; r < kTall; ++r) {
+      T bounds[kMostTall];
+      for (int r = 0; r < tall; ++r) {
         const bool open = r < height && own[r].open;
         bounds[r] = open ? own[r].bound : 0, seen.open += open;
       }
       passed.size = 0, passed.reserve(n + 32);
       T* const values = passed.values;
       uint32_t* const classes = passed.classes;
-      alignas(64) T logits[kTall][kMostPanel];
-      uint64_t bits[kTall][kMostPanel / 64];
+      alignas(64) Logits<T> logits[kTall];
+      uint64_t bits[kMostTall][kMostPanel / 64];
       if (seen.open)
         precision == kExact ? products.logits(block, logits) : products.screen(block, bounds, bits);
 
@@ -85,7 +87,7 @@ void sift(const Layer& layer, const int64_t* rows, int64_t count, Sieve* sieves,
           passed.size = size;
         } else if ((passed.size = classes_of_bits(bits[r], n, first, classes))) {
           seen.rescored += passed.size;
-          score(layer, rows[block * kTall + r], classes, passed.size, values);
+          score(layer, rows[block * tall + r], classes, passed.size, values);
           passed.keep_above(bounds[r]);
         }
         if (!passed.size) continue;

@@ -1,5 +1,6 @@
 """The fused layer on the CPU: csrc/linear/."""
 
+import functools
 import mmap
 from typing import Any, NamedTuple
 
@@ -20,6 +21,12 @@ from . import memory
 from .operands import kernels, view
 
 
+@functools.cache
+def has_amx() -> bool:
+    """Whether there are matrix registers. Linux lets a process use them once it has asked."""
+    return bool(torch.cpu._init_amx())
+
+
 class _Call:
     """What every kernel reads. It keeps alive the contiguous tensors whose addresses they get."""
 
@@ -30,7 +37,7 @@ class _Call:
         self.input = input.to(layer.dtype).contiguous()
         self.bias = None if bias is None else bias.to(layer.dtype).contiguous()
         self.rows, self.labels, self.options = input.shape[0], labels.contiguous(), options
-        self.threads = torch.get_num_threads()
+        self.threads, self.amx = torch.get_num_threads(), has_amx()
 
 
 class _Outputs(NamedTuple):
