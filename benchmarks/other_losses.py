@@ -62,7 +62,11 @@ def sparsemax_and_fitzpatrick() -> Iterator[Result]:
             yield _race(
                 "sparsemax_loss", fw.sparsemax_loss, "entmax", entmax_loss, case, 20, z, labels
             )
-            for kind, target, slowdown in (("labels", labels, 1.5), ("20 shares", shares, 3)):
+            for kind, target, slowdown in (
+                ("labels", labels, 1.5),
+                ("20 shares", shares, 3),
+                ("a share on every class", torch.randn(shape).softmax(1), math.nan),
+            ):
                 for loss, peer, theirs, least in (
                     (fw.fitzpatrick_sparsemax_loss, "sparsemax_loss", fw.sparsemax_loss, 1 / 1.5),
                     (

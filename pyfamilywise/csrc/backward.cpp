@@ -1,7 +1,7 @@
 // The gradient of each loss is its prediction minus its target. Where the forward pass listed the
 // support, the logits are not read again.
 #include "kernels.h"
-#include "positives.h"
+#include "maximiser.h"
 
 namespace {
 
@@ -68,7 +68,8 @@ class RowBackward {
   const T per_mass_;
   Line logits_, out_;
   T peak_, tau_, cut_, scale_, level_;
-  Positives positives_;
+  Positives<T> positives_;
+  Maximiser<T> maximiser_;
 
   INLINE bool enter(int64_t row) {
     logits_ = p_.logits.row(row), out_ = gradient_.row(row);
@@ -105,8 +106,19 @@ class RowBackward {
                                                    (1 - p_.smoothing + p_.smoothing / p_.classes)));
     if (!p_.exponential) return sparse_prediction<T>(z, 1) - scale_;
     if (!p_.target_aware || z == -kInf<T>) return scale_ * std::expm1(double(z) - peak_ - tau_);
-    positives_.clear(), positives_.add(z, 1), positives_.start(peak_, tau_);
-    return scale_ * (positives_.maximiser(0) - 1);
+    T gradient = 0;
+    positives_.clear(), positives_.add(z, 1);
+    on_positives([&](int64_t, T value) { gradient = value; });
+    return gradient;
+  }
+
+  // Calls use(i, gradient) for each of the positives, under the Fitzpatrick logistic loss.
+  template <class Use>
+  void on_positives(Use use) {
+    maximiser_.with(positives_, peak_, [&, scale = scale_](auto& own) {
+      own.start(tau_);
+      own.excesses([&](int64_t i, auto excess) INLINE_LAMBDA { use(i, scale * excess); });
+    });
   }
 
   void dense_block(int64_t row, int64_t first, int n) {
@@ -130,13 +142,9 @@ class RowBackward {
       write([&](Vec<T> x, Vec<T>) INLINE_LAMBDA { return scale * vexp(x - peak - tau); });
 
     if (y && p_.exponential && p_.target_aware) {
-      int places[kBlock];
-      positives_.clear();
-      Positives::find(z, y, n,
-                      [&](int i) { places[positives_.size()] = i, positives_.add(z[i], y[i]); });
-      positives_.start(peak, tau);
-      for (int i = 0; i < positives_.size(); ++i)
-        out[places[i]] = scale * (positives_.maximiser(i) - positives_.share[i]);
+      positives_.clear(), positives_.add(z, y, n);
+      const uint32_t* const places = positives_.place.data();
+      on_positives([&](int64_t i, T value) INLINE_LAMBDA { out[places[i]] = value; });
     }
     out_.write(first, n, out);
   }

@@ -55,15 +55,18 @@ INLINE V vlog(V x) {
 }
 
 // One of Fritsch's fourth-order steps toward the root of w + log w = x.
-INLINE Vec<double> omega_step(Vec<double> w, Vec<double> x) {
-  const Vec<double> residual = x - w - vlog(w), e = residual / (1 + w),
-                    a = 1 + w + residual * (2.0 / 3);
+template <class V>
+INLINE V omega_step(V w, V x) {
+  const V residual = x - w - vlog(w), e = residual / (1 + w),
+          a = 1 + w + residual * Element<V>(2.0 / 3);
   return w + w * e * ((a - e / 2) / (a - e));
 }
 
-// W(exp(x)) to about 1e-13, for x above -700.
-INLINE Vec<double> omega(Vec<double> x) {
-  const Vec<double> one = splat(1.0), small = vexp(vmin(x, one));
-  const Vec<double> guess = x > one ? x - vlog(x) * (x / (x + 1)) : small / (1 + small * 0.7);
-  return omega_step(omega_step(guess, x), x);
+// W(exp(x)) to 1e-13 or the type's precision, where exp(x) is a normal number or larger.
+template <class V>
+INLINE V omega(V x) {
+  using T = Element<V>;
+  const V one = splat<T>(1), small = vexp(vmin(x, one));
+  const V guess = x > one ? x - vlog(x) * (x / (x + 1)) : small / (1 + small * T(0.7));
+  return omega_step(kIsFloat<T> ? guess : omega_step(guess, x), x);
 }

@@ -1,6 +1,6 @@
 // Each row's loss, in one read of its logits.
 #include "kernels.h"
-#include "positives.h"
+#include "maximiser.h"
 #include "search.h"
 
 namespace {
@@ -34,7 +34,7 @@ class Scan {
  public:
   Search<T> search;
   Sums sums;
-  Positives positives;
+  Positives<T> positives;
   Tally tally;
 
   Scan(const Problem& problem, int64_t begin, int64_t end)
@@ -75,7 +75,7 @@ class Scan {
     const T peak = std::isfinite(sums.peak) ? sums.peak : 0;
     const T* y = p_.proportions ? p_.proportions.row(row).read(first, n, scratch) : nullptr;
     if (p_.spread_target()) add_shares(z, p_.shares(y, first, n, scratch), n, peak);
-    if (y && p_.target_aware) Positives::find(z, y, n, [&](int i) { positives.add(z[i], y[i]); });
+    if (y && p_.target_aware) positives.add(z, y, n);
     if (!p_.exponential) return;
     if (y) return add_exponentials(z, p_.target_aware ? y : nullptr, n, peak);
     const int label = std::clamp<int64_t>(p_.labels[row] - first, -1, n);
@@ -139,6 +139,7 @@ class RowForward {
   T* const losses_;
   const double tolerance_;
   std::vector<Scan<T>> scans_;
+  Maximiser<T> maximiser_;
 
   template <class Body>
   INLINE void each_scan(Body body) {
@@ -152,10 +153,10 @@ class RowForward {
   INLINE double row_loss(int64_t row, Totals& totals) {
     each_scan([&](Scan<T>& scan) INLINE_LAMBDA { scan.run(row); });
     Sums& sums = scans_[0].sums;
-    Positives& positives = scans_[0].positives;
+    Positives<T>& positives = scans_[0].positives;
     for (size_t part = 1; part < scans_.size(); ++part) {
       sums.merge(scans_[part].sums);
-      const Positives& more = scans_[part].positives;
+      const Positives<T>& more = scans_[part].positives;
       for (int64_t i = 0; i < more.size(); ++i) positives.add(more.logit[i], more.share[i]);
     }
     for (const Scan<T>& scan : scans_) sums.raise(scan.search.peak);
@@ -177,9 +178,10 @@ class RowForward {
                           : threshold_loss(row, sums, positives);
   }
 
-  double logistic_loss(int64_t row, const Sums& sums, Positives& positives) {
+  double logistic_loss(int64_t row, const Sums& sums, const Positives<T>& positives) {
     if (p_.target_aware) {
-      const auto [lambda, loss] = positives.solve(sums.peak, sums.rest);
+      const auto [lambda, loss] =
+          maximiser_.with(positives, sums.peak, [&](auto& own) { return own.solve(sums.rest); });
       p_.at<T>(kTau, row) = lambda;
       return std::isinf(sums.gap) ? sums.gap : loss;
     }
@@ -191,7 +193,7 @@ class RowForward {
 
   // The Fitzpatrick sparsemax loss needs the threshold of z + y at mass 2. That is no lower than
   // the threshold of z, so the search runs on z, and the positives are moved up here.
-  INLINE double threshold_loss(int64_t row, const Sums& sums, const Positives& positives) {
+  INLINE double threshold_loss(int64_t row, const Sums& sums, const Positives<T>& positives) {
     const T peak = sums.peak;
     T cut = cut_at(peak, -p_.mass);
     for (const Scan<T>& scan : scans_) cut = std::max(cut, scan.search.lower);
@@ -203,7 +205,7 @@ class RowForward {
       for (const Scan<T>& scan : scans_) tally.merge(scan.tally);
       above_cut = tally.count;
       for (int64_t i = 0; i < positives.size(); ++i) {
-        const double z = positives.logit[i] - peak, moved = z + positives.share[i];
+        const double z = double(positives.logit[i]) - peak, moved = z + positives.share[i];
         if (positives.logit[i] > cut) tally.add(z, -1);
         if (moved > tau) tally.add(moved, 1);
       }

@@ -5,78 +5,36 @@
 
 #include "elementary.h"
 
+template <class T>
 class Positives {
  public:
-  std::vector<double> logit, share;
+  std::vector<T> logit, share;  // The first size() of each count.
+  std::vector<uint32_t> place;  // Within the range that it was added from.
 
-  int64_t size() const { return logit.size(); }
-  void clear() { logit.clear(), share.clear(); }
-  void add(double z, double y) { logit.push_back(z), share.push_back(y); }
+  int64_t size() const { return size_; }
+  void clear() { size_ = 0; }
+  void add(T z, T y) { make_room(), logit[size_] = z, share[size_++] = y; }
 
-  // Calls body(i) for each i < n whose y is positive and whose z is not masked.
-  template <class T, class Body>
-  INLINE static void find(const T* z, const T* y, int n, Body body) {
+  // Adds each i < n whose y is positive and whose z is not masked.
+  INLINE void add(const T* z, const T* y, int n) {
     for_vectors<T>(n, [&](int i, int m) INLINE_LAMBDA {
-      for (unsigned bits = above(load(y + i, m), Vec<T>{}); bits; bits &= bits - 1)
-        if (const int at = i + __builtin_ctz(bits); z[at] > -kInf<T>) body(at);
+      const Vec<T> shares = load(y + i, m);
+      unsigned bits = above(shares, Vec<T>{});
+      if (!bits) return;
+      const Vec<T> logits = load(z + i, m);
+      bits &= above(logits, splat(-kInf<T>));
+      make_room();
+      pack(&logit[size_], &place[size_], logits, indices_from<T>(i), bits);
+      size_ += pack(&share[size_], &place[size_], shares, indices_from<T>(i), bits);
     });
-  }
-
-  // Sets omega_i = W(y_i exp(lambda - z_i)), with lambda relative to `peak`. The maximiser in the
-  // Fitzpatrick logistic loss is then y*_i = y_i / omega_i.
-  void start(double peak, double lambda) {
-    base_.resize(size()), omega_.resize(size());
-    for_each([&](int64_t i, int m, Vec<double> y) INLINE_LAMBDA {
-      const Vec<double> base = vlog(y) + (peak - load(&logit[i], m, peak));
-      store(&base_[i], base, m);
-      store(&omega_[i], omega(base + lambda), m);
-    });
-  }
-  double maximiser(int64_t i) const { return std::max(share[i], kLeastShare) / omega_[i]; }
-
-  struct Solution {
-    double lambda, loss;
-  };
-
-  // Finds the lambda at which y* sums to 1. `rest` is the sum of exp(z - peak) over the other
-  // classes. log sum y* is convex and decreasing in lambda and the root is at least logsumexp(z),
-  // so Newton's method rises from there without overshooting.
-  Solution solve(double peak, double rest) {
-    Vec<double> own{};
-    for_each([&](int64_t i, int m, Vec<double>)
-                 INLINE_LAMBDA { own += vexp(load(&logit[i], m, -kInf<double>) - peak); });
-    double lambda = std::log(rest + lane_sum(own));
-    start(peak, lambda);
-    for (int round = 0; round < 50; ++round) {
-      Vec<double> sum{}, slope{};
-      for_each([&](int64_t i, int m, Vec<double> y) INLINE_LAMBDA {
-        const Vec<double> w = load(&omega_[i], m, kInf<double>), best = y / w;
-        sum += best, slope += best / (1 + w);
-      });
-      const double others = rest * std::exp(-lambda), total = others + lane_sum(sum);
-      const double step = std::log(total) * total / (others + lane_sum(slope));
-      lambda += step;
-      for_each([&](int64_t i, int m, Vec<double>) INLINE_LAMBDA {
-        const Vec<double> w = load(&omega_[i], m, 1.0), x = load(&base_[i], m) + lambda;
-        store(&omega_[i], omega_step(w + step * (w / (1 + w)), x), m);
-      });
-      if (std::fabs(step) < 1e-8) break;  // Convergence is quadratic: the next step would be 1e-16.
-    }
-    // The loss is sum (y - y*)^2 / y*, in which no term is negative.
-    double loss = rest * std::exp(-lambda);
-    for (int64_t i = 0; i < size(); ++i) loss += maximiser(i) * (omega_[i] - 1) * (omega_[i] - 1);
-    return {lambda, loss};
   }
 
  private:
-  static constexpr double kLeastShare = 1e-290;  // Keeps omega a normal number.
-  std::vector<double> base_, omega_;
+  int64_t size_ = 0;
 
-  template <class Body>
-  INLINE void for_each(Body body) const {
-    for (int64_t i = 0; i < size(); i += kLanes<double>) {
-      const int m = std::min<int64_t>(kLanes<double>, size() - i);
-      body(i, m, vmax(load(&share[i], m, 1.0), splat(kLeastShare)));
-    }
+  INLINE void make_room() {
+    if (size_t(size_ + kLanes<T>) < logit.size()) return;
+    const size_t room = 2 * (size_ + kLanes<T>);
+    logit.resize(room), share.resize(room), place.resize(room);
   }
 };

@@ -154,3 +154,22 @@ def test_sparsemax_and_its_gradient(dim, shape, std):
     assert_near(actual[0], wanted[0])
     assert_near(actual[1], wanted[1])
     assert torch.equal(fw.support_size(logits, dim), (wanted[0] > 0).sum(dim))
+
+
+@pytest.mark.parametrize("classes", [100, 5000])
+def test_fitzpatrick_logistic_with_a_share_on_every_class(classes):
+    """So many shares are solved in float32. The float64 path is checked against the oracle above."""
+    logits = torch.randn(8, classes) * torch.tensor([0.01, 1, 1, 1, 1, 5, 30, 300])[:, None]
+    sharpness = torch.tensor([0.01, 1, 1, 1, 30, 5, 1, 30])[:, None]
+    target = (torch.randn(8, classes) * sharpness).softmax(1)
+    target[1] = logits[1].softmax(0)
+    logits[2, 0], logits[3] = torch.finfo().min / 2, logits[3] + 1e4
+    actual, wanted = (
+        value_and_gradient(fw.fitzpatrick_logistic_loss, logits.to(dtype), own, reduction="none")
+        for dtype, own in [
+            (torch.float32, target),
+            (torch.float64, target.double() / target.double().sum(1, keepdim=True)),
+        ]
+    )
+    for got, expectation in zip(actual, wanted, strict=True):
+        assert_near(got, expectation)
