@@ -29,7 +29,8 @@ def linear_familywise_loss(
 
     It keeps only the logits that may lie in the support, and forms the gradients from those
     classes' rows of the weight. The result is that of float32 products of the given inputs (float64
-    for float64). On a GPU, autocast first rounds the inputs, as it does for `F.linear`.
+    for float64). On a GPU, autocast and torch's TF32 setting round the factors, as they do for
+    `F.linear`.
 
     Args:
         input: Features of shape (..., D).

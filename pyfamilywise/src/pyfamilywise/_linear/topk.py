@@ -34,6 +34,7 @@ def linear_topk(
     """`F.linear(input, linear_weight, linear_bias).topk(k)`, without the logits.
 
     The result is exact: it is that of float32 products of the given inputs (float64 for float64).
+    On a GPU, autocast and torch's TF32 setting round the factors, as they do for `F.linear`.
     The values are differentiable. As in `torch.topk`, NaN ranks first and ties fall in no set order.
 
     Args:

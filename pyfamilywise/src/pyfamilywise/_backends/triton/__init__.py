@@ -76,7 +76,7 @@ def _operands(
         "rows": math.prod(row_shape(logits)),
         "classes": classes,
         "groups": groups,
-        "ignore_index": spec.ignore_index,
+        "ignore_index": int(spec.ignore_index),
         "smoothing_bits": to_bits(spec.smoothing),
         "mass_bits": to_bits(spec.mass),
         "COMPUTE": tl.float64 if spec.dtype is torch.float64 else tl.float32,

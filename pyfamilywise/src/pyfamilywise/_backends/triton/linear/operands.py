@@ -35,7 +35,7 @@ def operands(layer: Layer, labels: Tensor, options: Options) -> dict[str, Any]:
         "listed": labels.shape[1],
         "classes": classes,
         "groups": triton.cdiv(classes, GROUP),
-        "ignore_index": options.ignore_index,
+        "ignore_index": int(options.ignore_index),
         "mass_bits": launching.to_bits(options.temperature),
         "samples": min(options.samples, classes),
         "FEATURES": features,
