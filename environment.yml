@@ -8,4 +8,5 @@ dependencies:
   - make
   - cxx-compiler
   - pip:
+      - torchvision
       - --editable .[dev]

@@ -21,6 +21,7 @@ sources: {} # Where the data are downloaded from.
 #   grid        lists of values, with a job for each point; or a list of such grids
 #   each, alone as above
 #   on_request  true if it runs only when `stages` names it
+#   profile     the profile of its runs, if not the one asked for
 #   needs_gpu   true if it is left out where there is neither a GPU nor Slurm
 #   file        the file in results/ for what it logs, if not curves.csv
 #   best        {stage: S, each: KEY, by: METRIC}: the grid is run with the settings of the run of
@@ -33,6 +34,7 @@ plan:
   position: 100 # Experiments run, and stand in the report, in this order.
   minutes: null # On two cores of an AMD EPYC (Zen 5), from nothing.
   without_gpu: null # The profile that `make` runs for `paper` where there is no GPU.
+  gpu_minutes: null # What such an experiment should take on an H100.
 
 results:
   labels: [seed] # The keys that tell the declared runs apart.

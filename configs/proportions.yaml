@@ -5,6 +5,7 @@ defaults:
 
 experiment: proportions
 dataset: ${by_profile:{paper:emotions,quick:dense}}
+encoding: one_hot # Of nominal features with more than two values; or codes, which are integers.
 strengths: [1.0e-4, 1.0e-3, 1.0e-2, 1.0e-1, 1.0, 1.0e+1, 1.0e+2, 1.0e+3, 1.0e+4] # Lambda.
 validation_share: 0.25
 test_share: 0.25 # For a set that has no split.
@@ -32,9 +33,14 @@ sources:
     unfair: {files: [unfair_tos_lexglue_tfidf_train.svm.bz2, unfair_tos_lexglue_tfidf_test.svm.bz2]}
 
 plan: {position: 60, minutes: 3}
-results: {labels: [dataset, loss], metric: test_error}
+results: {labels: [dataset, encoding, loss], added: {encoding: one_hot}, metric: test_error}
 sweeps:
   table:
     grid:
       dataset: ${by_profile:{paper:${keys:${sources.datasets}},quick:[dense,sparse]}}
       loss: [sparsemax, fitzpatrick_sparsemax, logistic, fitzpatrick_logistic]
+  codes: # The only sets that have such features.
+    grid:
+      encoding: [codes]
+      dataset: ${by_profile:{paper:[birds,flags],quick:[dense]}}
+      loss: ${sweeps.table.grid.loss}

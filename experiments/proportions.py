@@ -1,7 +1,7 @@
 """Label proportion estimation with L-BFGS: the table in "Learning with Fitzpatrick Losses"."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import torch
@@ -22,6 +22,7 @@ class Config(schema.WithLoss):
     """It is fitted on the CPU by L-BFGS, and takes no gradient steps."""
 
     dataset: schema.Name
+    encoding: Literal["one_hot", "codes"]
     strengths: Annotated[list[PositiveFloat], Field(min_length=1)]
     validation_share: schema.Share
     test_share: schema.Share
@@ -71,7 +72,7 @@ def run(config: Config, run: trackexp.Run) -> None:
     loss_of, link = criterion.on_logits(config), targets.locate(str(config.link))
     parts = [
         part.subset(np.flatnonzero(part.labels.any(1)))
-        for part in multilabel.read(config.dataset, config)
+        for part in multilabel.read(config.dataset, config, config.encoding == "one_hot")
     ]
     train, test = parts if len(parts) == 2 else _split(parts[0], config.test_share, config.seed)
     if isinstance(train.features, np.ndarray):

@@ -64,9 +64,10 @@ def gather(composer: Composer, given: Sequence[str]) -> tuple[pd.DataFrame, pd.D
                 logged = record.rows()
                 facts = _facts(record) | {"logged_rows": len(logged)}
                 runs.append(label | {"stage": name, "finished": True} | facts)
+                # The wall clock of a run that shared the machine says nothing.
+                timed = stage.alone or settings.get("clock") == "processor"
                 for row in logged:
-                    # The clock of a run that shared the machine says nothing.
-                    kept = {k: row[k] for k in row if stage.alone or not k.endswith("_seconds")}
+                    kept = {k: row[k] for k in row if timed or not k.endswith("_seconds")}
                     rows.append(label | {layout.step: kept.pop("step")} | kept)
             elif not optional:
                 runs.append(label | {"stage": name, "finished": False})
@@ -81,19 +82,25 @@ def store(runs: pd.DataFrame, curves: pd.DataFrame, folder: Path) -> str:
     layout = Layout.of(folder.name)
     if not runs["finished"].any():
         return f"no declared run has finished, so {folder} stays as it is"
+    place, stages = [layout.part, "stage"], composing.written(folder.name).sweeps
+    old = read_runs(folder, layout) if (folder / "runs.csv").exists() else None
+    if old is not None:  # A stage that has not been begun here keeps what it has stored.
+        begun = {*runs["stage"][runs["finished"]]}
+        begun |= {name for name, own in stages.items() if own.get("best", {}).get("stage") in begun}
+        stored_stages = labels(old[old["finished"]], place)
+        runs = runs[runs["stage"].isin(begun) | ~labels(runs, place).isin(stored_stages)]
     names = labels(runs, layout.keys)
     files = labels(curves, layout.keys).map(
         dict(zip(names, runs["stage"].map(layout.file), strict=True))
     )
     tables = {name: curves[files == name] for name in dict.fromkeys(layout.files.values())}
 
-    if (folder / "runs.csv").exists():
-        old = read_runs(folder, layout)
+    if old is not None:
         # A stage that may be left out is replaced only when it has been run again.
-        replaced = old[layout.part].isin(runs[layout.part]) & old["stage"].isin(runs["stage"])
+        replaced = labels(old, place).isin(labels(runs, place))
         old_names = labels(old, layout.keys)
         held, done = old[replaced & old["finished"]], runs[runs["finished"]]
-        for name, stage in composing.written(folder.name).sweeps.items():
+        for name, stage in stages.items():
             # Other runs may have been chosen as the best, so only their number can be compared.
             if "best" in stage and (done["stage"] == name).sum() >= (held["stage"] == name).sum():
                 held = held[held["stage"] != name]
@@ -106,7 +113,8 @@ def store(runs: pd.DataFrame, curves: pd.DataFrame, folder: Path) -> str:
             tables[name] = pd.concat([tables[name], stays]) if len(stays) else tables[name]
         runs = pd.concat([runs, staying]) if len(staying) else runs
     for name, table in (tables | {"runs.csv": runs}).items():
-        write_csv(table, folder / name)
+        if len(table) or (folder / name).exists():
+            write_csv(table, folder / name)
     return ""
 
 

@@ -48,7 +48,7 @@ def abstract(sections: Mapping[str, Section]) -> Claim:
         "ahead on all three",
         "; ".join(f"{title}: {part.ours}" for title, part in parts.items()),
         Verdict(word, ", ".join(f"{title} is {x.verdict.word}" for title, x in parts.items())),
-        "Student's intervals of the three leads",
+        "the 95% intervals of the three leads",
     )
 
 

@@ -51,7 +51,7 @@ class Sweep:
                 "\n    There is no GPU, so this is the reduced recipe. With one, it is the paper's."
             )
         elif self.plan.without_gpu and self.profile == "paper":
-            time = "hours on a GPU (not measured)"
+            time = f"about {self.plan.gpu_minutes} min on an H100 (an estimate, not yet measured)"
         return f"  {self.composer.experiment:12} profile={self.profile:6} {time}"
 
     def run(self, show: Callable[["Sweep"], object]) -> summary.Outcomes:
@@ -61,7 +61,8 @@ class Sweep:
         jobs = {name: stages[name].jobs(self.composer, self.given) for name in names}
         outcomes = []
         for name in names:
-            title = f"{self.composer.experiment}, profile={self.profile}, stage {name}"
+            profile = stages[name].profile or self.profile
+            title = f"{self.composer.experiment}, profile={profile}, stage {name}"
             if stages[name].needs_gpu and not self.has_gpu:
                 print(f"{title}: left out, since it needs a GPU.", flush=True)
                 continue

@@ -23,6 +23,8 @@ RULES = """\
 - Where the paper leaves a choice open and our variants of it disagree, the verdict is inconclusive
   and names the choice.
 - A reduced profile gives at most inconclusive. A GPU claim measured on a CPU is **not run**.
+- With one seed, the interval is the paired one over the test examples, which leaves out the spread
+  of seeds.
 
 The last column says whether the paper's own figure lies inside our interval, since an inconclusive
 row can still rule that figure out or agree with it. A dash means that the paper gives no figure, or
@@ -42,6 +44,7 @@ class Claim(NamedTuple):
     verdict: Verdict
     basis: str = ""  # The interval or the tolerance that the verdict uses.
     inside: str = ""  # Whether the paper's own figure lies inside our interval.
+    profile: str = ""  # That of its runs, if not that of its section.
 
 
 class Interval(NamedTuple):
@@ -131,7 +134,7 @@ def across(choice: str, variants: Mapping[Any, Verdict]) -> Verdict:
 
 
 def capped(claim: Claim, profile: str) -> Claim:
-    if profile == "paper" or claim.verdict.word == NOT_RUN:
+    if (claim.profile or profile) == "paper" or claim.verdict.word == NOT_RUN:
         return claim
     lean = {
         REPRODUCED: ", and it supports the claim",

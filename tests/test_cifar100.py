@@ -1,24 +1,46 @@
 """The input path, DoG and resuming."""
 
 import copy
+from types import SimpleNamespace
 
 import dog
 import pytest
 import torch
+import torchvision
 
 import trackexp
+from experiments import cifar100
 from experiments.base import checkpoints, training
 from experiments.base.errors import ExperimentError
 from experiments.data.augment import Batches
 from experiments.data.images import Images
+from experiments.models import stock_resnet
 from experiments.models.foreach_dog import ForeachAverager, ForeachDoG
 from experiments.models.resnet import resnet18
+from scripts.sections import cifar100_claims
 
 SHORT = ["max_steps=2", "epochs=3", "batch_size=16", "precision=float32"]
 
 
 def test_resnet18_has_its_published_size():
     assert sum(parameter.numel() for parameter in resnet18(100, 64, 1).parameters()) == 11_220_132
+
+
+def test_leaving_taps_out_changes_neither_the_function_nor_dogs_steps():
+    inputs, labels = torch.randn(8, 3, 32, 32, dtype=torch.float64), torch.arange(8)
+    outcomes, sizes = [], []
+    for make in (lambda k: torchvision.models.resnet18(num_classes=k), stock_resnet.resnet18):
+        torch.manual_seed(0)
+        model = make(100).double()
+        optimizer = dog.DoG(model.parameters(), reps_rel=1e-3)
+        for _ in range(3):
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(model(inputs), labels).backward()
+            optimizer.step()
+        outcomes.append([model(inputs), model.eval()(inputs), optimizer.param_groups[0]["eta"][0]])
+        sizes.append(sum(parameter.numel() for parameter in model.parameters()))
+    torch.testing.assert_close(*outcomes, rtol=1e-5, atol=1e-5)
+    assert sizes[1] < 0.5 * sizes[0]
 
 
 def test_batches_are_crops_and_flips_of_the_padded_images():
@@ -127,6 +149,28 @@ def test_a_run_that_diverges_is_failed(run_of, tmp_path, change):
     with pytest.raises(ExperimentError, match="the run diverged"):
         run_of("cifar100", *SHORT, *change)
     assert trackexp.read_runs(tmp_path / "runs")["status"].tolist() == ["failed"]
+
+
+@pytest.mark.parametrize(("optimizer", "size"), [("dog", "reps_rel"), ("sgd", "lr")])
+def test_divergence_can_be_the_result(run_of, optimizer, size):
+    arguments = ["cifar100", *SHORT, f"optimizer={optimizer}", "may_diverge=true"]
+    assert [row["diverged"] for row in run_of(*arguments).rows()] == [0, 0, 0]
+    assert run_of(*arguments, f"stepper.{size}=1e30").rows()[-1]["diverged"] == 1
+
+
+def test_the_noted_answers_are_those_that_were_scored(run_of):
+    run = run_of("cifar100", *SHORT, "note_answers=true")
+    notes, rows = run.meta["notes"], run.rows()
+    for name, row in (("early", rows[0]), ("last", rows[-1])):
+        right = cifar100_claims.unpacked(notes[f"{name}_answers"], notes["test_images"])
+        assert right.mean() == row["test_accuracy"] > 0
+
+
+def test_the_processors_clock_leaves_out_waiting(run_of, monkeypatch):
+    ticks = iter(range(0, 10**6, 7))
+    monkeypatch.setattr(cifar100, "time", SimpleNamespace(process_time=lambda: next(ticks)))
+    rows = run_of("cifar100", *SHORT, "clock=processor").rows()
+    assert [row["train_seconds"] for row in rows] == [7, 14, 21]
 
 
 def test_a_narrow_network_trains_without_bfloat16(command, monkeypatch):

@@ -93,6 +93,8 @@ def test_arff(tmp_path, saved, rows):
     assert isinstance(features, np.ndarray) == ("{" not in rows)
     assert (features @ np.eye(4)).tolist() == [[1.5, 0, 0, 1], [0, 1, 0, 0]]
     assert labels.tolist() == [[True, False], [False, False]]
+    coded = multilabel.read_arff(path, 2, 2, one_hot=False).features
+    assert (coded @ np.eye(2)).tolist() == [[1.5, 2], [0, 0]]
 
 
 @pytest.mark.parametrize(

@@ -119,16 +119,33 @@ def test_collecting(tmp_path, run_of):
 
 
 FACTS = {"stage": "timed", "hardware": "a CPU", "threads": 2}
+LATER = {"model": "cifar", "criterion.temperature": None}
 
 
 def test_a_smaller_profile_never_replaces_a_larger(tmp_path):
     for profile, accuracy in (("paper", 0.7), ("cpu", 0.2), ("cpu", 0.3)):
         label = {"profile": [profile], "optimizer": "dog", "loss": "familywise", "seed": 0}
-        runs = pd.DataFrame(label | FACTS | {"finished": True})
-        curves = pd.DataFrame(label | {"epoch": 1, "test_accuracy": accuracy})
+        runs = pd.DataFrame(label | LATER | FACTS | {"finished": True})
+        curves = pd.DataFrame(label | LATER | {"epoch": 1, "test_accuracy": accuracy})
         collect.store(runs, curves, tmp_path / "cifar100")
     stored = read_csv(tmp_path / "cifar100" / "curves.csv")
     assert stored.set_index("profile")["test_accuracy"].to_dict() == {"paper": 0.7, "cpu": 0.3}
+
+
+def test_a_stage_that_is_run_alone_joins_the_stored_ones(tmp_path):
+    for made in ("timed", "sgd"):
+        label = {"profile": "cpu", "optimizer": ["dog", "sgd"], "loss": "familywise", "seed": 0}
+        runs = pd.DataFrame(label | LATER | FACTS | {"stage": ["timed", "sgd"]})
+        runs["finished"] = runs["stage"] == made
+        curves = pd.DataFrame(label | LATER | {"epoch": 1})[runs["finished"]]
+        assert collect.store(runs, curves, tmp_path / "cifar100") == ""
+    tables = {path.name: read_csv(path) for path in (tmp_path / "cifar100").iterdir()}
+    assert {name: len(table) for name, table in tables.items()} == {
+        "runs.csv": 2,
+        "curves.csv": 1,
+        "sgd.csv": 1,
+    }
+    assert tables["runs.csv"]["finished"].all()
 
 
 def test_a_larger_profile_is_drawn_once_it_is_as_complete(tmp_path):

@@ -25,6 +25,8 @@ def without_clocks(record):
         ("proportions", "paper", "table", 48),
         ("cifar100", "paper", "replicates", 8),
         ("cifar100", "cpu", "sgd", 6),
+        ("cifar100", "cpu", "lag", 9),
+        ("cifar100", "cpu", "long", 2),
         ("language", "paper", "options", 10),
         ("catalogues", "paper", "beauty_options", 10),
     ],

@@ -13,7 +13,7 @@ from hydra.core.hydra_config import HydraConfig
 
 import trackexp
 from experiments.base import drafts
-from experiments.driver import composing, turns
+from experiments.driver import composing, declared, turns
 from scripts import reproduce
 
 # A loss that fails, or kills its process, for one seed each while a marker file exists.
@@ -221,5 +221,15 @@ def test_a_login_node_submits_the_gpu_timing_to_a_node_of_its_own(cluster):
 
 def test_cifar100_is_reduced_only_where_no_gpu_can_be_had(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    sweeps = (reproduce.Sweep("cifar100", given) for given in ([], ["hydra/launcher=slurm"]))
+    sweeps = [reproduce.Sweep("cifar100", given) for given in ([], ["hydra/launcher=slurm"])]
     assert [sweep.profile for sweep in sweeps] == ["cpu", "paper"]
+    assert ["min on an H100" in sweep.announcement() for sweep in sweeps] == [False, True]
+
+
+@pytest.mark.parametrize(("profile", "device"), [("cpu", "cpu"), ("paper", "cuda")])
+def test_a_stage_with_its_own_profile_stays_on_the_device(profile, device):
+    composer, given = composing.Composer("cifar100"), [f"profile={profile}"]
+    stages = declared.stages(composer, given)[0]
+    for name, own in {"lag": "cpu", "long": "paper"}.items():
+        runs = [run for job in stages[name].jobs(composer, given) for run in job.runs]
+        assert {(run["profile"], run["device"]) for run in runs} == {(own, device)}

@@ -9,6 +9,10 @@ class ExperimentError(Exception):
     pass
 
 
+class DivergedError(ExperimentError):
+    pass
+
+
 class DamagedDataError(ExperimentError):
     def __init__(self, path: object, cause: object) -> None:
         super().__init__(f"{path} is damaged: {cause}")

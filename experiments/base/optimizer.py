@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor, nn
 
 from . import targets
-from .errors import ExperimentError
+from .errors import DivergedError, ExperimentError
 
 if TYPE_CHECKING:
     from .schema import Trained
@@ -72,7 +72,7 @@ class Optimizer:
         try:
             self.stepper.step()
         except AssertionError as error:  # This is how DoG reports a NaN.
-            raise ExperimentError(f"the run diverged: {error}") from None
+            raise DivergedError(f"the run diverged: {error}") from None
         self.stepper.zero_grad()
         if self.averager:
             self.averager.step()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
-from .errors import ExperimentError
+from .errors import DivergedError
 
 
 def begin(seed: int, device: str) -> None:
@@ -39,4 +39,4 @@ def correct(model: Callable[[Tensor], Tensor], batches: Iterable[tuple[Tensor, T
 
 def require_finite(loss: Tensor, when: str) -> None:
     if not loss.isfinite():
-        raise ExperimentError(f"the run diverged in {when}: the loss is {loss.item()}")
+        raise DivergedError(f"the run diverged in {when}: the loss is {loss.item()}")

@@ -46,7 +46,7 @@ def files(name: str, config: Config) -> list[Path]:
     return found
 
 
-def read(name: str, config: Config) -> list[Samples]:
+def read(name: str, config: Config, one_hot: bool = True) -> list[Samples]:
     """The training and test samples, or all samples where the set has no split."""
     if config.stand_in:
         shape = {"n_features": 30, "n_classes": 6, "sparse": name == "sparse"}
@@ -56,13 +56,18 @@ def read(name: str, config: Config) -> list[Samples]:
     if paths[0].suffix != ".arff":
         return read_libsvm(paths)
     return [
-        read_arff(path, entry.labels, rows) for path, rows in zip(paths, entry.rows, strict=True)
+        read_arff(path, entry.labels, rows, one_hot)
+        for path, rows in zip(paths, entry.rows, strict=True)
     ]
 
 
 @functools.lru_cache(2)
-def read_arff(path: Path, labels: int, rows: int) -> Samples:
-    """The labels are the last attributes. Nominal features of more than two values become one-hot."""
+def read_arff(path: Path, labels: int, rows: int, one_hot: bool = True) -> Samples:
+    """The labels are the last attributes.
+
+    A nominal feature becomes its value's place in the header's list, or, with `one_hot` and more
+    than two values, a feature for each.
+    """
     if not (numbered := read_lines(path)):
         raise DamagedDataError(path, "it is empty")
     is_sparse = any(line.startswith("{") for _, line in numbered)
@@ -92,7 +97,9 @@ def read_arff(path: Path, labels: int, rows: int) -> Samples:
         raise DamagedDataError(path, "it has a value that is missing or not finite")
     present = table[:, -labels:].toarray() == [kind.index("1") for kind in kinds[-labels:]]
     several = [
-        i for i, kind in enumerate(kinds[:-labels]) if isinstance(kind, list) and len(kind) > 2
+        i
+        for i, kind in enumerate(kinds[:-labels])
+        if one_hot and isinstance(kind, list) and len(kind) > 2
     ]
     blocks = [table[:, np.setdiff1d(range(len(kinds) - labels), several)]]
     blocks += [sparse.csc_array(table[:, [i]].toarray() == range(len(kinds[i]))) for i in several]

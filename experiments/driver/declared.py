@@ -45,6 +45,7 @@ class Stage(Strict):
     each: Grid = Field(default_factory=dict)
     alone: bool = False
     on_request: bool = False
+    profile: str | None = None
     needs_gpu: bool = False
     file: str = "curves.csv"
     best: Best | None = None
@@ -59,6 +60,7 @@ class Stage(Strict):
             for key, values in self.each.items()
             if key not in taken
         ]
+        own += [f"profile={self.profile}"] * bool(self.profile)
         jobs = []
         for chosen in self.best.winners(composer, given) if self.best else [own]:
             for grid in self.grid if isinstance(self.grid, list) else [self.grid]:

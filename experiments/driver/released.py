@@ -5,12 +5,19 @@ from typing import Any
 CODE = "v0.1.0"
 # Then, these experiments had one optimizer each, and ran on the CPU.
 _PAIRED = {"mnist": "gdtuo", "uci": "prodigy"}
+# Keys that came later, with the value that they then had in effect.
+_FIXED: dict[str, dict[str, Any]] = {
+    "cifar100": {"model": "cifar", "clock": "wall", "note_answers": False, "may_diverge": False},
+    "proportions": {"encoding": "one_hot"},
+}
 
 
 def config_of(identity: dict[str, Any]) -> dict[str, Any] | None:
     """The config under which that release stored this run, if it could make it."""
     old, experiment = dict(identity), identity["experiment"]
     del old["threads"]
+    if any(old.pop(key) != value for key, value in _FIXED.get(experiment, {}).items()):
+        return None
     if experiment not in _PAIRED:
         return old
     fixed = [old.pop(key, None) for key in ("optimizer", "device", "averager", "schedule", "label")]

@@ -108,7 +108,7 @@ class Maximiser {
   template <class Body>
   INLINE auto with(const Positives<T>& positives, double peak, Body body) {
     if constexpr (kIsFloat<T>)
-      if (positives.size() >= 64 && std::fabs(peak) < 1e30)  // So that no gap overflows.
+      if (positives.size() >= 64 && all_near(positives, peak))
         return quick_.take(positives, peak), body(quick_);
     return exact_.take(positives, peak), body(exact_);
   }
@@ -116,4 +116,12 @@ class Maximiser {
  private:
   MaximiserIn<T> quick_;
   MaximiserIn<double> exact_;
+
+  // A wider gap could overflow, or make much of a share that was raised to the least one.
+  static bool all_near(const Positives<T>& positives, double peak) {
+    const T *const z = positives.logit.data(), top = T(peak);
+    int far = 0;
+    for (int64_t i = 0, n = positives.size(); i < n; ++i) far |= top - z[i] > T(1e12);
+    return !far;
+  }
 };

@@ -164,6 +164,8 @@ def test_fitzpatrick_logistic_with_a_share_on_every_class(classes):
     target = (torch.randn(8, classes) * sharpness).softmax(1)
     target[1] = logits[1].softmax(0)
     logits[2, 0], logits[3] = torch.finfo().min / 2, logits[3] + 1e4
+    logits[4, 0], target[4, 0] = torch.finfo().min / 2, 1e-37
+    target[4] /= target[4].sum()
     actual, wanted = (
         value_and_gradient(fw.fitzpatrick_logistic_loss, logits.to(dtype), own, reduction="none")
         for dtype, own in [

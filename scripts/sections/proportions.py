@@ -1,5 +1,8 @@
 """The slides' table of label proportion estimation, and the four losses in two classes."""
 
+import math
+from collections.abc import Iterator, Mapping
+
 import pandas as pd
 import torch
 
@@ -14,7 +17,8 @@ TITLE = "Label proportion estimation"
 QUESTION = "Do Fitzpatrick losses predict each label's share of an example as well as Fenchel-Young losses?"
 CHOICES = """\
 - Rows with no label are dropped, and each row's labels are scaled to sum to 1. Nominal features of
-  more than two values are one-hot. Dense features are standardised on the training set.
+  more than two values are one-hot, or in a variant integer codes. Dense features are standardised on
+  the training set.
 - A linear model with no intercept minimises the summed loss plus λ/2 |W|². λ is chosen from 1e-4,
   1e-3, …, 1e4 on 25% of the training set, with at most 100 iterations each from the fit before.
   The refit has at most 1,000. Sets with sparse features, the large ones, are fitted in float32.
@@ -60,34 +64,61 @@ def _two_classes(results: Results) -> Figure:
     return style.save(figure, results.only(finished=True), "proportions_two_classes", caption)
 
 
+def _gaps(errors: pd.DataFrame) -> pd.DataFrame:
+    return (errors - _SLIDES.reindex(errors.index)).abs()
+
+
+def _cells(name: str, errors: pd.DataFrame) -> Iterator[str]:
+    for loss in _LOSSES:
+        error = errors[loss].get(name, math.nan)
+        value = "not run" if math.isnan(error) else f"{error:.3f}"
+        if name in _SLIDES.index:
+            slides = _SLIDES[loss][name]
+            value = f"{f'**{value}**' if abs(error - slides) > 0.01 else value} ({slides:.3f})"
+        yield value
+
+
+def _agreement(name: str, variants: Mapping[str, pd.DataFrame]) -> Claim:
+    """Whether some sets' errors are the slides', under each encoding that was run on them."""
+    gaps = {key: _gaps(errors).stack().dropna() for key, errors in variants.items()}
+    gaps = {key: own for key, own in gaps.items() if len(own)}
+    found = "; ".join(
+        f"{key}: "
+        * (len(gaps) > 1)
+        + f"{(own <= 0.01).sum()} of {len(own)} cells are within 0.01, and the furthest is "
+        f"{own.max():.3f} off"
+        for key, own in gaps.items()
+    )
+    judged = {key: verdicts.within(own.max(), 0.01) for key, own in gaps.items()}
+    return Claim(
+        "Slides",
+        f"The squared errors on {name} are as in the table",
+        "the table below",
+        found or "none of the slides' sets was run",
+        verdicts.across("how nominal features are encoded", judged)
+        if judged
+        else verdicts.Verdict(verdicts.NOT_RUN),
+        "0.01 of squared error, in every cell",
+    )
+
+
 def section(results: Results) -> Section:
     final = results.table("test_error").dropna(subset="test_error")
-    ours = final.pivot(index="dataset", columns="loss", values="test_error").reindex(
-        columns=_LOSSES
+    ours, codes = (
+        final[final["encoding"] == encoding]
+        .pivot(index="dataset", columns="loss", values="test_error")
+        .reindex(columns=_LOSSES)
+        for encoding in ("one_hot", "codes")
     )
     slides = _SLIDES.reindex(ours.index)
     write_csv(ours.join(slides.add_prefix("slides_")).reset_index(), results.folder / "table.csv")
-    gaps = (ours - slides).abs()
 
-    def cell(name: str, loss: str) -> str:
-        value = (
-            "not run"
-            if name not in ours.index or pd.isna(ours[loss][name])
-            else f"{ours[loss][name]:.3f}"
-        )
-        if name not in _SLIDES.index:
-            return value
-        far = name in gaps.index and gaps[loss][name] > 0.01
-        return f"{f'**{value}**' if far else value} ({_SLIDES[loss][name]:.3f})"
-
-    names = sorted(results.runs["dataset"].unique())
-    rows = (
-        [
-            markup.text(name) + " (a reduction of Tmc)" * (name == "tmc2007-500"),
-            *(cell(name, loss) for loss in _LOSSES),
-        ]
-        for name in names
-    )
+    names, rows = sorted(results.runs["dataset"].unique()), []
+    for name in names:
+        title = markup.text(name) + " (a reduction of Tmc)" * (name == "tmc2007-500")
+        rows.append([title, *_cells(name, ours)])
+        if name in codes.index:
+            rows.append([f"{title}, with integer codes", *_cells(name, codes)])
     table = markup.markdown_table(["data set", *map(style.label, _LOSSES)], rows)
     table += (
         "\n\nMean squared error on the test set, with the slides' in parentheses. "
@@ -101,7 +132,8 @@ def section(results: Results) -> Section:
         (ours[f"fitzpatrick_{name}"] - ours[name]).abs().mean()
         for name in ("sparsemax", "logistic")
     ]
-    compared = gaps.stack().dropna()
+    compared = _gaps(ours).stack().dropna()
+    nominal = codes.index.intersection(_SLIDES.index).intersection(ours.index)
     claims = [
         Claim(
             "Slides",
@@ -114,16 +146,13 @@ def section(results: Results) -> Section:
             verdicts.every(verdicts.within(gap, 0.01) for gap in differences),
             "0.01 of squared error, with no interval",
         ),
-        Claim(
-            "Slides",
-            "On the sets that we ran, every squared error is as in the table",
-            f"{_SLIDES.size} cells",
-            f"{(compared <= 0.01).sum()} of the {len(compared)} cells that we ran are within 0.01; "
-            f"the furthest is {compared.max():.3f} off"
-            if len(compared)
-            else "none of the slides' sets was run",
-            verdicts.within(compared.max(), 0.01),
-            "0.01 of squared error, in every cell",
+        _agreement(
+            "the sets that we ran" + f", apart from {' and '.join(nominal)}," * bool(len(nominal)),
+            {"one-hot": ours.drop(nominal)},
+        ),
+        *(
+            _agreement(name, {"one-hot": ours.loc[[name]], "integer codes": codes.loc[[name]]})
+            for name in nominal
         ),
     ]
     sentences = []
@@ -136,5 +165,10 @@ def section(results: Results) -> Section:
         sentences.append(
             f"Of the {len(compared)} cells of the slides' table that we ran, "
             f"{(compared <= 0.01).sum()} agree within 0.01."
+        )
+    if len(nominal):
+        recoded = _gaps(pd.concat([ours.drop(nominal), codes.loc[nominal]])).stack().dropna()
+        sentences.append(
+            f"With integer codes for nominal features, {(recoded <= 0.01).sum()} of {len(recoded)} do."
         )
     return Section(claims, [table, _two_classes(results)], finding=" ".join(sentences))

@@ -69,8 +69,8 @@ def _gathered(input: Tensor, parameter: Any) -> Any:
     if not isinstance(parameter, DTensor):
         return parameter
     mean = [Partial("avg")] * parameter.device_mesh.ndim
-    whole_parameter = parameter.to(input.device).full_tensor(grad_placements=mean)
-    return whole_parameter.to(input.dtype)
+    on_device: Any = parameter.to(input.device)
+    return on_device.full_tensor(grad_placements=mean).to(input.dtype)
 
 
 @torch.compiler.disable

@@ -74,18 +74,18 @@ def cap_slope(z, softcap):
 @triton.jit(do_not_specialize=["rows"])
 def scan_layer(
     input, weight, bias, softcap, rows, classes, groups, maxima, sums,
-    FEATURES: tl.constexpr, DEPTH: tl.constexpr, PRECISION: tl.constexpr, TILE: tl.constexpr,
+    FEATURES: tl.constexpr, DEPTH: tl.constexpr, PRECISION: tl.constexpr, TILE: tl.constexpr, WIDE: tl.constexpr,
 ):
     """The whole product. Of each cell it keeps the maximum, and the sum of `exp(z - maximum)`."""
     # Neighbouring programs share a tile of the weight, so it leaves the device's memory once.
     blocks = tl.cdiv(rows, TILE)
     row = tl.program_id(0) % blocks * TILE + tl.arange(0, TILE)
     tile = (tl.program_id(0) // blocks).to(tl.int64)
-    k = tile * TILE + tl.arange(0, TILE)
+    k = tile * WIDE + tl.arange(0, WIDE)
     z = logits_of(input, weight, bias, row, row < rows, k, classes, FEATURES, DEPTH, PRECISION)
-    z = tl.reshape(capped(z, softcap), (TILE, TILE // GROUP, GROUP))
+    z = tl.reshape(capped(z, softcap), (TILE, WIDE // GROUP, GROUP))
 
-    group = tile * (TILE // GROUP) + tl.arange(0, TILE // GROUP)
+    group = tile * (WIDE // GROUP) + tl.arange(0, WIDE // GROUP)
     at = row.to(tl.int64)[:, None] * groups + group[None, :]
     inside = (row < rows)[:, None] & (group < groups)[None, :]
     top = tl.max(z, 2)

@@ -41,7 +41,7 @@ def _scan(call: Call, with_sums: bool) -> Call:
     groups, tile = call["groups"], call["TILE"]
     kept = {"maxima": _table(call, groups), "sums": _table(call, groups) if with_sums else None}
     programs = triton.cdiv(call["rows"], tile) * triton.cdiv(call["classes"], tile)
-    launch(products.scan_layer, programs, call, **kept, num_warps=tile // 16)
+    launch(products.scan_layer, programs, call, **kept, WIDE=tile, num_warps=tile // 16)
     return kept
 
 
