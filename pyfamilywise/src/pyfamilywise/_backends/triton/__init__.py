@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 
@@ -13,7 +12,7 @@ from ..._spec import FIELDS, Forward, Spec, compute_dtype, is_spread, row_shape
 from .. import portable
 from . import gradient, pixels, threshold
 from . import linear as linear
-from .launching import launch, to_bits
+from .launching import ceil_div, launch, power_of_2, to_bits
 
 _GROUP = 128  # Classes.
 _TILE = 32  # Groups that one program streams.
@@ -80,9 +79,9 @@ def _operands(
         "smoothing_bits": to_bits(spec.smoothing),
         "mass_bits": to_bits(spec.mass),
         "COMPUTE": tl.float64 if spec.dtype is torch.float64 else tl.float32,
-        "GROUP": min(_GROUP, max(16, triton.next_power_of_2(classes))),
-        "TILE": min(_TILE, triton.next_power_of_2(groups)),
-        "SPAN": min(_SPAN, max(2, triton.next_power_of_2(groups))),
+        "GROUP": min(_GROUP, max(16, power_of_2(classes))),
+        "TILE": min(_TILE, power_of_2(groups)),
+        "SPAN": min(_SPAN, max(2, power_of_2(groups))),
         "PARTS": _PARTS,
         "ODD": odd,
         "SHIFTED": odd and logits.ndim == 2 and logits.stride() == (classes, 1),
@@ -116,12 +115,12 @@ def _solve(
     operands |= {"state": state, "losses": losses, "valid": valid, "tolerance": tolerance}
 
     if tile := _pixel_tile(logits):
-        programs = len(logits) * triton.cdiv(logits.shape[2], tile["PIXELS"])
+        programs = len(logits) * ceil_div(logits.shape[2], tile["PIXELS"])
         launch(pixels.solve_pixels, programs, operands | tile)
         return losses, state, maxima.fill_(torch.inf), valid  # Any group may reach the support.
 
     operands["sums"] = state.new_empty(3 * maxima.numel()) if operands["SPREAD"] else None
-    if (tiles := triton.cdiv(groups, _TILE)) > 1:
+    if (tiles := ceil_div(groups, _TILE)) > 1:
         launch(threshold.summarise, rows * tiles, operands)
     shared = rows <= _FEW and logits.shape[1] >= _LONG and not spec.loss.target_aware
     launch(
@@ -162,11 +161,14 @@ def backward(
     out = torch.empty_like(logits)
     operands = _operands(spec, logits, target, weight, support) | _strides("out", out)
     operands |= {"state": state.contiguous(), "out": out, "upstream_step": int(upstream.ndim > 0)}
-    operands["upstream"] = (upstream / divisor).contiguous()
+    if not isinstance(divisor, Tensor) and divisor != 1:
+        upstream = upstream / divisor
+    operands["upstream"] = upstream.contiguous()
+    operands["divisor"] = divisor if isinstance(divisor, Tensor) else None
     if tile := _pixel_tile(logits):
-        programs = len(logits) * triton.cdiv(logits.shape[2], tile["PIXELS"])
+        programs = len(logits) * ceil_div(logits.shape[2], tile["PIXELS"])
         launch(pixels.pixel_gradient, programs, operands | tile)
     else:
-        programs = operands["rows"] * triton.cdiv(support.shape[-1], _TILE)
-        launch(gradient.gradient, programs, operands)
+        programs = operands["rows"] * ceil_div(support.shape[-1], _TILE)
+        launch(gradient.gradient, programs, operands, STEP=min(_HOT_TILE, operands["TILE"]))
     return out

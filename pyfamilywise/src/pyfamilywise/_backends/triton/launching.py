@@ -26,6 +26,15 @@ def has_tensor_cores(tensor: Tensor) -> bool:
     return torch.cuda.get_device_capability(tensor.device) >= (8, 0)
 
 
+def ceil_div(a: int, b: int) -> int:
+    """Triton's own, like its `next_power_of_2`, takes microseconds outside a kernel."""
+    return -(-a // b)
+
+
+def power_of_2(least: int) -> int:
+    return 1 << (least - 1).bit_length() if least else 0
+
+
 def to_bits(number: float) -> int:
     """For `from_bits`."""
     return struct.unpack("q", struct.pack("d", number))[0]

@@ -90,7 +90,7 @@ def solve_pixels(
 def pixel_gradient(
     logits, z_outer, z_class, z_inner, labels, proportions, y_outer, y_class, y_inner, weight,
     inner, classes, ignore_index, smoothing_bits, mass_bits,
-    state, rows, upstream, upstream_step, out, out_outer, out_class, out_inner,
+    state, rows, upstream, upstream_step, divisor, out, out_outer, out_class, out_inner,
     COMPUTE: tl.constexpr, UNIFORM: tl.constexpr, TARGET_AWARE: tl.constexpr, SPREAD: tl.constexpr,
     PIXELS: tl.constexpr, CHUNK: tl.constexpr,
 ):
@@ -102,7 +102,7 @@ def pixel_gradient(
         k, z = _read(logits + outer * z_outer + pixel * z_inner, z_class, first, classes, COMPUTE, CHUNK)
         shares = shares_at(k, label, proportions, y_class, weight, from_bits(smoothing_bits), classes, COMPUTE, SPREAD)
         result = gradient_at(
-            z, shares, row, ignored, state, rows, upstream, upstream_step, mass_bits, COMPUTE, UNIFORM,
+            z, shares, row, ignored, state, rows, upstream, upstream_step, divisor, mass_bits, COMPUTE, UNIFORM,
             TARGET_AWARE,
         )
         tl.store(out + outer * out_outer + pixel * out_inner + k * out_class, result, k < classes)

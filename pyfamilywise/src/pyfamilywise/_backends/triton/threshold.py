@@ -20,8 +20,8 @@ from .tiles import (
     aligned_start,
     classes_of,
     from_bits,
-    is_interior,
     label_share,
+    places_of,
     read_label,
     row_start,
     spread_shares,
@@ -39,16 +39,16 @@ def _summarise_tile(
     COMPUTE: tl.constexpr, GROUP: tl.constexpr, TILE: tl.constexpr,
 ):
     group = tile * TILE + tl.arange(0, TILE)
-    place = classes_of(group, GROUP)
-    k = place - shift
-    if is_interior(tile, shift, classes, TILE * GROUP):
-        z = tl.load(start + place * z_class, wanted, -INF).to(COMPUTE)
+    place, inside, interior = places_of(tile, shift, classes, GROUP, TILE)
+    source = start + tile * (TILE * GROUP) * z_class + place.to(tl.int64) * z_class
+    if interior:
+        z = tl.load(source, wanted, -INF).to(COMPUTE)
     else:
-        z = tl.load(start + place * z_class, within(k, classes) & wanted, -INF).to(COMPUTE)
+        z = tl.load(source, inside & wanted, -INF).to(COMPUTE)
     top = tl.max(tl.where(z != z, INF, z), 1)  # A maximum would skip NaN.
     tl.store(maxima + row * groups + group, top, group < groups)
     if sums is not None:
-        shares = spread_shares(y_row, y_class, weight, smoothing, k, classes, COMPUTE)
+        shares = spread_shares(y_row, y_class, weight, smoothing, classes_of(group, GROUP) - shift, classes, COMPUTE)
         finite_top = tl.where(tl.abs(top) < INF, top, 0.0)
         gaps = shares * tl.where(shares != 0, finite_top[:, None] - z, 0.0)
         squares = tl.where(shares < 0, INF, shares * shares)  # INF marks a negative share.
@@ -208,7 +208,7 @@ def solve(
         proportions = row_start(proportions, row, inner, y_outer, y_inner)
     if ONE_TILE:  # A launch of its own would cost more than the work.
         _summarise_tile(
-            start, shift, z_class, proportions, y_class, weight, smoothing, maxima, sums, row, 0, ~ignored,
+            start, shift, z_class, proportions, y_class, weight, smoothing, maxima, sums, row, row * 0, ~ignored,
             classes, groups, COMPUTE, GROUP, TILE,
         )
         tl.debug_barrier()

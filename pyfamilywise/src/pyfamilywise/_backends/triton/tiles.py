@@ -41,9 +41,16 @@ def within(k, classes):
 
 
 @triton.jit
-def is_interior(tile, shift, classes, PLACES: tl.constexpr):
-    """Whether a tile needs no mask along its classes, which would keep its loads narrow."""
-    return (tile * PLACES >= shift) & ((tile + 1) * PLACES - shift <= classes)
+def places_of(tile, shift, classes, GROUP: tl.constexpr, TILE: tl.constexpr):
+    """A tile's places, counted from its start in 32 bits, and which of them hold a class.
+
+    Where all do, the tile is *interior*, and needs no mask, which would keep its loads narrow.
+    """
+    place = tl.arange(0, TILE)[:, None] * GROUP + tl.arange(0, GROUP)[None, :]
+    first = tile * (TILE * GROUP) - shift
+    low = tl.maximum(-first, 0).to(tl.int32)
+    high = tl.minimum(classes - first, TILE * GROUP).to(tl.int32)
+    return place, (place >= low) & (place < high), high - low == TILE * GROUP
 
 
 @triton.jit

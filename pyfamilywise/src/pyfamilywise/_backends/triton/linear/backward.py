@@ -23,23 +23,44 @@ def _sizes(sizes, row, present, room):
 
 
 @triton.jit
+def _sloped(value, row, inside, entry, listed, room, slopes):
+    if slopes is not None:
+        value *= tl.load(slopes + row * (listed + room) + entry, inside, 0.0)
+    return value
+
+
+@triton.jit
+def _of_labels(row, present, entry, labels, label_scale, listed, classes, ignore_index, room, slopes):
+    """Those labels, or -1 where there is none, and the gradient on their logits."""
+    k = label_at(labels, row, present, entry, listed, classes, ignore_index)
+    value = -tl.load(label_scale + row * listed + entry, k >= 0, 0.0)
+    return k, _sloped(value, row, k >= 0, entry, listed, room, slopes)
+
+
+@triton.jit
+def _of_list(row, present, inside, place, size, listed, shares, scale, room, slopes):
+    """The gradient on the logits at those places of the lists."""
+    own = tl.load(scale + row, present, 0.0)
+    if shares is not None:
+        value = own * tl.load(shares + row * room + place, inside, 0.0)
+    else:
+        value = own / size
+    return _sloped(tl.where(inside, value, 0.0), row, inside, listed + place, listed, room, slopes)
+
+
+@triton.jit
 def _entries(
     row, present, entry, size, length, labels, label_scale, listed, classes, ignore_index,
     lists, shares, scale, room, slopes,
 ):
     """Those entries' classes, or -1 where there is none, and the gradient on their logits."""
-    k = label_at(labels, row, present & (entry < listed), entry, listed, classes, ignore_index)
-    value = -tl.load(label_scale + row * listed + entry, k >= 0, 0.0)
+    k, value = _of_labels(
+        row, present & (entry < listed), entry, labels, label_scale, listed, classes, ignore_index, room, slopes,
+    )
     if lists is not None:
-        inside, at = present & (entry >= listed) & (entry < listed + length), row * room + entry - listed
-        own = tl.load(scale + row, present, 0.0)
-        if shares is not None:
-            share = own * tl.load(shares + at, inside, 0.0)
-        else:
-            share = own / size
-        k, value = tl.where(inside, tl.load(lists + at, inside, 0), k), tl.where(inside, share, value)
-    if slopes is not None:
-        value *= tl.load(slopes + row * (listed + room) + entry, k >= 0, 0.0)
+        inside, place = present & (entry >= listed) & (entry < listed + length), entry - listed
+        k = tl.where(inside, tl.load(lists + row * room + place, inside, 0), k)
+        value += _of_list(row, present, inside, place, size, listed, shares, scale, room, slopes)
     return k, value
 
 
@@ -192,22 +213,23 @@ def pack_marks(marks, groups, lengths, rows, ROWS: tl.constexpr, SPAN: tl.conste
     tl.store(lengths + group, length, present)
 
 
-@triton.jit(do_not_specialize=[*UNSPECIALISED, "blocks"])
+@triton.jit(do_not_specialize=["rows", "groups", "ignore_index"])  # One label a row needs no loop.
 def weight_gradient(
     input, weight, bias, softcap, rows, classes, labels, label_scale, listed, ignore_index,
     sizes, lists, shares, scale, room, slopes, marks, lengths, per_class, per_feature,
-    blocks, out, places, by_bias, touched,
+    groups, out, places, by_bias, touched,
     FEATURES: tl.constexpr, DEPTH: tl.constexpr, PRECISION: tl.constexpr,
     BATCH: tl.constexpr, BLOCK: tl.constexpr,
 ):
     """Fills whichever of `out`, `by_bias` and `touched` is given. A class's row in `out` is its
     number in `places`, if given, where -1 leaves it out."""
-    group, block = (tl.program_id(0) // blocks).to(tl.int64), tl.program_id(0) % blocks
+    # Neighbouring programs share a block of the input's features, which then stays in the cache.
+    group, block = (tl.program_id(0) % groups).to(tl.int64), tl.program_id(0) // groups
     k, feature = group * GROUP + tl.arange(0, GROUP), block * BLOCK + tl.arange(0, BLOCK)
     total = tl.zeros((BLOCK, GROUP), tl.float32)
     column_sums, reached = tl.zeros((GROUP,), tl.float32), tl.zeros((GROUP,), tl.int32)
     marked = tl.load(lengths + group)
-    for first in range(0, marked, BATCH):
+    for first in tl.range(0, marked, BATCH, num_stages=1):
         place = first + tl.arange(0, BATCH)
         present = place < marked
         mark = tl.load(marks + group * rows + place, present, 1) - 1
@@ -223,19 +245,23 @@ def weight_gradient(
                     if tl.max(dense.to(tl.int32)) > 0:
                         z = logits_of(input, weight, bias, row, dense, k, classes, FEATURES, DEPTH, PRECISION)
                         g *= cap_slope(z, softcap)
+            # A list rises, so its classes in this group are among the next 32, and in the lanes' order.
+            left, lane = (mark % (room + 1)).to(tl.int32)[:, None], tl.arange(0, GROUP)[None, :]
+            start = length[:, None] - left
+            own = tl.load(lists + row[:, None] * room + start + lane, lane < left, -GROUP)
+            word = tl.sum((own // GROUP == group.to(tl.int32)).to(tl.int32) << (own & (GROUP - 1)), 1, keep_dims=True)
+            inside = (word >> lane) & 1
+            g += _of_list(
+                row[:, None], present[:, None], inside != 0, start + tl.cumsum(inside, 1) - 1, size[:, None],
+                listed, shares, scale, room, slopes,
+            )
             g = tl.where((size < 0)[:, None], nan(), g)
 
-        # Each row goes through its labels, and then its list for as long as that is in the group.
-        skipped, step, more = length - mark % (room + 1), 0, marked > 0
-        while more:
-            entry = step + tl.where(step < listed, 0, skipped)
-            own, value = _entries(
-                row, present, entry, size, length, labels, label_scale, listed, classes, ignore_index, lists,
-                shares, scale, room, slopes,
+        for entry in range(listed):
+            label, value = _of_labels(
+                row, present, entry, labels, label_scale, listed, classes, ignore_index, room, slopes,
             )
-            g += tl.where(own[:, None] == k[None, :], value[:, None], 0.0)
-            more = (step < listed) | (tl.max(((own >= 0) & (own // GROUP == group)).to(tl.int32)) > 0)
-            step += 1
+            g += tl.where(label[:, None] == k.to(tl.int32)[None, :], value[:, None], 0.0)
 
         if out is not None:
             h = read(input, row, present, feature, FEATURES, input.dtype.element_ty)

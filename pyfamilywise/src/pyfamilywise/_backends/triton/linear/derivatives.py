@@ -3,11 +3,10 @@
 from typing import Any
 
 import torch
-import triton
 from torch import Tensor
 
 from ...._linear.records import Gradients, Layer, LogitGradient, Needs, Options
-from ..launching import launch
+from ..launching import ceil_div, launch, power_of_2
 from . import backward
 from .operands import BLOCK, ENOUGH, along_rows, operands
 
@@ -16,7 +15,7 @@ _ENTRIES = 16
 
 def _block(call: dict[str, Any], most: int) -> int:
     """How many features a program takes."""
-    return min(most, max(16, triton.next_power_of_2(call["FEATURES"])))
+    return min(most, max(16, power_of_2(call["FEATURES"])))
 
 
 def _picking(call: dict[str, Any]) -> dict[str, int]:
@@ -31,11 +30,11 @@ def _by_input(call: dict[str, Any]) -> Tensor:
     dense: dict[str, Any] = {"parts": 0, "partial": None}
     if call["lists"] is not None and call["shares"] is None:
         block = _block(call, 128)
-        tiles = triton.cdiv(rows, call["BATCH"]) * triton.cdiv(features, block)
+        tiles = ceil_div(rows, call["BATCH"]) * ceil_div(features, block)
         parts = max(1, min(ENOUGH // max(1, tiles), call["classes"] // 1024))
         dense = {"parts": parts, "partial": out.new_empty((rows, parts, features))}
         launch(backward.sum_dense_rows, tiles * parts, call, **dense, BLOCK=block)
-    programs = triton.cdiv(rows, tile["ROWS"]) * triton.cdiv(features, tile["BLOCK"])
+    programs = ceil_div(rows, tile["ROWS"]) * ceil_div(features, tile["BLOCK"])
     # Fused multiply-adds would leave a remainder where a label cancels its own class.
     launch(backward.input_gradient, programs, call | dense | tile, out=out, enable_fp_fusion=False)
     return out
@@ -55,8 +54,8 @@ def _marks(call: dict[str, Any]) -> dict[str, Tensor]:
 def _by_class(call: dict[str, Any], **outputs: Tensor | None) -> None:
     outputs = dict.fromkeys(("out", "places", "by_bias", "touched")) | outputs
     block = _block(call, 256 if call["PRECISION"] == "half" else 128)
-    blocks = 1 if outputs["out"] is None else triton.cdiv(call["FEATURES"], block)
-    tile = {"blocks": blocks, "BLOCK": block, "num_warps": 8 if block >= 128 else 4}
+    blocks = 1 if outputs["out"] is None else ceil_div(call["FEATURES"], block)
+    tile = {"BLOCK": block, "num_warps": 8 if block >= 128 else 4}
     launch(backward.weight_gradient, call["groups"] * blocks, call | outputs, **tile)
 
 
@@ -82,7 +81,7 @@ def gradients(
     if options.softcap:
         tile, shape = _picking(call), (len(labels), call["listed"] + call["room"])
         call["slopes"] = labels.new_empty(shape, dtype=torch.float32)
-        launch(backward.find_slopes, triton.cdiv(len(labels), tile["ROWS"]), call | tile)
+        launch(backward.find_slopes, ceil_div(len(labels), tile["ROWS"]), call | tile)
 
     by_input, by_weight = _by_input(call) if needs.input else None, None
     by_bias = labels.new_empty(call["classes"], dtype=torch.float32) if needs.bias else None

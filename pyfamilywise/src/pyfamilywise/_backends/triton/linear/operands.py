@@ -3,11 +3,11 @@
 from typing import Any
 
 import torch
-import triton
 from torch import Tensor
 
 from ...._linear.records import Layer, Options
 from .. import launching
+from ..launching import ceil_div
 from . import products
 
 GROUP: int = products.GROUP.value
@@ -34,7 +34,7 @@ def operands(layer: Layer, labels: Tensor, options: Options) -> dict[str, Any]:
         "rows": len(labels),
         "listed": labels.shape[1],
         "classes": classes,
-        "groups": triton.cdiv(classes, GROUP),
+        "groups": ceil_div(classes, GROUP),
         "ignore_index": int(options.ignore_index),
         "mass_bits": launching.to_bits(options.temperature),
         "samples": min(options.samples, classes),
@@ -51,4 +51,4 @@ def along_rows(kernel: Any, count: int, length: int, shared: dict[str, Any], **o
     """Launch a kernel on `count` rows of up to `length` numbers. Short rows share a program."""
     span = 128 if length <= 128 else 512 if length <= 512 else BLOCK
     rows = BLOCK // span
-    launching.launch(kernel, triton.cdiv(count, rows), shared, **own, ROWS=rows, SPAN=span)
+    launching.launch(kernel, ceil_div(count, rows), shared, **own, ROWS=rows, SPAN=span)

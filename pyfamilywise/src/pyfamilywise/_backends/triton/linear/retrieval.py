@@ -5,19 +5,18 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-import triton
 from torch import Tensor
 
 from ...._linear.logits import slices, without
 from ...._linear.records import Layer, Options, Retrieved, empty_retrieved
-from ..launching import launch
+from ..launching import ceil_div, launch
 from . import products, samples, supports
 from .operands import BLOCK, GROUP, along_rows, operands
 
 Call = dict[str, Any]
 
 # Rows are taken in chunks, so that memory stops growing at these.
-MOST_SCANNED = 2**24  # Cells that are summed up, at 16 bytes each.
+MOST_SCANNED = 2**25  # Cells that are summed up, at 16 bytes each.
 MOST_FILLED = 2**21  # Cells that are held whole, at 128 bytes each.
 _ROWS_PER_PART = 1024
 _BY_ROW = {"input", "labels", "losses", "normaliser", "sizes", "lists", "shares"}
@@ -40,7 +39,7 @@ def _table(call: Call, width: int, dtype: torch.dtype = torch.float32) -> Tensor
 def _scan(call: Call, with_sums: bool) -> Call:
     groups, tile = call["groups"], call["TILE"]
     kept = {"maxima": _table(call, groups), "sums": _table(call, groups) if with_sums else None}
-    programs = triton.cdiv(call["rows"], tile) * triton.cdiv(call["classes"], tile)
+    programs = ceil_div(call["rows"], tile) * ceil_div(call["classes"], tile)
     launch(products.scan_layer, programs, call, **kept, WIDE=tile, num_warps=tile // 16)
     return kept
 
@@ -50,9 +49,9 @@ def _cells(call: Call, width: int) -> Tensor:
     rows, groups, hot = call["rows"], call["groups"], call["hot"]
     cells, lengths = _table(call, width * GROUP), hot.new_zeros(groups, dtype=torch.int32)
     lists = {"members": lengths.new_empty((groups, rows)), "lengths": lengths, "width": width}
-    programs = triton.cdiv(rows * width, BLOCK)
+    programs = ceil_div(rows * width, BLOCK)
     launch(products.enlist, programs, call, **lists, capacity=hot.shape[1], SPAN=BLOCK)
-    parts = triton.cdiv(rows, _ROWS_PER_PART)
+    parts = ceil_div(rows, _ROWS_PER_PART)
     launch(products.fill_cells, groups * parts, call, **lists, parts=parts, cells=cells)
     return cells
 
