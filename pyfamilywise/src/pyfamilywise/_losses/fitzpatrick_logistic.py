@@ -48,8 +48,9 @@ class FitzpatrickLogistic(Loss):
         x = logits - row.peak
         split = _Split(x, target)
         lam = split.newton(x.logsumexp(1, keepdim=True), _NEWTON_STEPS)
-        omega, best = split.at(lam)
-        losses = split.rest * (-lam).exp() + (best * (omega - 1) * (omega - 1)).sum(1, keepdim=True)
+        omega = split.at(lam)[0]
+        own = split.y * split.positive * (omega - 1) * ((omega - 1) / omega)  # y* may underflow.
+        losses = split.rest * (-lam).exp() + own.sum(1, keepdim=True)
         # The split leaves out masked classes, on which any share makes the loss infinite.
         return torch.where(row.gap.isinf(), row.gap, losses), lam
 
@@ -92,10 +93,11 @@ class _Split:
         own = x if index is None else x.gather(1, index)
         y = target.to(x.dtype) if index is None else torch.ones_like(own)
         self.positive = (y > 0) & own.isfinite()
-        least = torch.finfo(x.dtype).tiny * 100  # Keeps omega a normal number.
-        self.y = torch.where(self.positive, y, 1).clamp_min(least)
-        self.base = self.y.log() - torch.where(self.positive, own, 0)
-        exp = x.exp()
+        exp, own = x.exp(), torch.where(self.positive, own, 0)
+        self.y = torch.where(self.positive, y, 1)
+        if index is None:  # Keeps omega a normal number.
+            self.y = self.y.clamp_min(exp.detach() * (torch.finfo(x.dtype).tiny * 100))
+        self.base = self.y.log() - own
         self.others = exp * ~self.positive if index is None else exp.scatter(1, index, 0.0)
         self.rest = self.others.sum(1, keepdim=True)
 
