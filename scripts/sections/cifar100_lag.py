@@ -75,6 +75,28 @@ def _table(variants: list[_Variant], last: int) -> str:
     return markup.markdown_table([*header, *_SHOWN.values()], rows)
 
 
+def _explanation(variants: list[_Variant], last: int) -> str:
+    """It needs the main runs, with which the two changes are compared."""
+    ours = {own.name: own for own in variants if own.loss == "familywise"}
+    if len(ours) < 3:
+        return ""
+    paper, larger, warm = ours.values()
+    peer = larger._replace(rows=larger.peer)
+    return (
+        f"Under the paper's recipe familywise is {verdicts.standing(paper.lead(_EARLY), 1)} cross "
+        f"entropy at epoch {_EARLY}, while DoG's step is still growing. With the larger first step it "
+        f"is {verdicts.standing(larger.lead(_EARLY), 1)} it then, and "
+        f"{verdicts.standing(larger.lead(last), 1)} it at epoch {last}. By that epoch its logits have "
+        f"a deviation of {larger.mean('logit_deviation', last):.2f}, against cross entropy's "
+        f"{peer.mean('logit_deviation', last):.2f}, and an image's gradient is spread evenly over "
+        f"{larger.mean('support_size', last):.0f} classes. The loss asks for a lead of only 1, and "
+        "gives no more of the gradient to a likely rival than to an unlikely one in the support. "
+        f"Asking for a lead of 16 changes its accuracy from {paper.accuracy(last).estimate:.1f}% to "
+        f"{warm.accuracy(last).estimate:.1f}%, which is {verdicts.standing(warm.lead(last), 1)} "
+        "cross entropy."
+    )
+
+
 def _figure(results: Results, variants: list[_Variant]) -> Figure:
     figure, (left, right) = style.canvas(2)
     for own in variants:
@@ -103,6 +125,7 @@ def parts(results: Results) -> list[str | Figure]:
         "seeds. `reps_rel` sets DoG's first step, and DoG's authors advise 1e-4 in place of the "
         "paper's 1e-6 where a network has batch norm. `temperature` is the margin by which the "
         "familywise loss wants the true class to lead, and is 1 in the paper.",
+        *filter(None, [_explanation(variants, last)]),
         _table(variants, last),
         "A lead is over cross entropy with the same `reps_rel` and seed. κ̄ and the standard "
         "deviation of an image's logits are means over the last epoch's training images.",
