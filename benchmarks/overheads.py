@@ -49,7 +49,9 @@ def overheads() -> Iterator[Result]:
                 1,
             )
 
-    seconds = [float(subprocess.check_output([sys.executable, "-c", _IMPORT])) for _ in range(3)]
+    # With -E the first import always stores the bytecode, as an install does.
+    command = [sys.executable, "-E", "-c", _IMPORT]
+    seconds = [float(subprocess.check_output(command)) for _ in range(4)][1:]
     yield Result(
         "import pyfamilywise",
         "after torch",

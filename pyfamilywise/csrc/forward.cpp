@@ -75,7 +75,8 @@ class Scan {
     const T peak = std::isfinite(sums.peak) ? sums.peak : 0;
     const T* y = p_.proportions ? p_.proportions.row(row).read(first, n, scratch) : nullptr;
     if (p_.spread_target()) add_shares(z, p_.shares(y, first, n, scratch), n, peak);
-    if (y && p_.target_aware) positives.add(z, y, n);
+    // A class that its share does not lift to the search's bound stays outside the support.
+    if (y && p_.target_aware) positives.add(z, y, n, search.lower);
     if (!p_.exponential) return;
     if (y) return add_exponentials(z, p_.target_aware ? y : nullptr, n, peak);
     const int label = std::clamp<int64_t>(p_.labels[row] - first, -1, n);

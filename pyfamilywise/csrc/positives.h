@@ -15,14 +15,15 @@ class Positives {
   void clear() { size_ = 0; }
   void add(T z, T y) { make_room(), logit[size_] = z, share[size_++] = y; }
 
-  // Adds each i < n whose y is positive and whose z is not masked.
-  INLINE void add(const T* z, const T* y, int n) {
+  // Adds each i < n whose y is positive, whose z is not masked, and whose z + y reaches `least`.
+  INLINE void add(const T* z, const T* y, int n, T least = -kInf<T>) {
     for_vectors<T>(n, [&](int i, int m) INLINE_LAMBDA {
       const Vec<T> shares = load(y + i, m);
       unsigned bits = above(shares, Vec<T>{});
       if (!bits) return;
       const Vec<T> logits = load(z + i, m);
-      bits &= above(logits, splat(-kInf<T>));
+      bits &= above(logits, splat(-kInf<T>)) & ~above(splat(least), logits + shares);
+      if (!bits) return;
       make_room();
       pack(&logit[size_], &place[size_], logits, indices_from<T>(i), bits);
       size_ += pack(&share[size_], &place[size_], shares, indices_from<T>(i), bits);

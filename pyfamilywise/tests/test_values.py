@@ -157,6 +157,20 @@ def test_sparsemax_and_its_gradient(dim, shape, std):
 
 
 @pytest.mark.parametrize("classes", [100, 5000])
+def test_fitzpatrick_sparsemax_with_a_share_on_every_class(classes):
+    logits = torch.randn(6, classes) * torch.tensor([1e-4, 0.01, 0.01, 0.3, 1, 30])[:, None]
+    target = (torch.randn(6, classes) * torch.tensor([1, 1, 5, 30, 5, 1])[:, None]).softmax(1)
+    value, gradient = value_and_gradient(
+        fw.fitzpatrick_sparsemax_loss, logits, target, reduction="none"
+    )
+    y = target.double() / target.double().sum(1, keepdim=True)
+    middle = (y + logits) / 2
+    projection = (middle - sorted_threshold(middle)).clamp_min(0)
+    assert_near(value, ((y - middle).square() - (projection - middle).square()).sum(1))
+    assert_near(gradient, projection - y)
+
+
+@pytest.mark.parametrize("classes", [100, 5000])
 def test_fitzpatrick_logistic_with_a_share_on_every_class(classes):
     """So many shares are solved in float32. The float64 path is checked against the oracle above."""
     logits = torch.randn(8, classes) * torch.tensor([0.01, 1, 1, 1, 1, 5, 30, 300])[:, None]
