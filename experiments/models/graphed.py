@@ -3,6 +3,7 @@
 On small images a GPU finishes each layer sooner than Python can launch the next.
 """
 
+import gc
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ class Graphed(nn.Module):
         super().__init__()
         self.layers, self.shape = layers, sample.shape
         before = [buffer.clone() for buffer in layers.buffers()]
+        gc.collect()  # Freeing an earlier run's graphs in the middle of a capture would spoil it.
         self.replay: Any = torch.cuda.make_graphed_callables(nn.Sequential(layers), (sample,))
         for buffer, value in zip(layers.buffers(), before, strict=True):
             buffer.copy_(value)  # Its trial passes have moved batch norm's running means.
