@@ -13,6 +13,7 @@ from torch.nn import functional
 from pyfamilywise import linear_retrieval_cross_entropy
 
 Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
+MOST_SAMPLES = 256  # The costliest value that the race tries.
 CATALOGUE, LANGUAGE = (1024, 64, 40_000), (1024, 768, 50_257)
 
 
@@ -76,8 +77,7 @@ def from_training(epochs: int = 6) -> Iterator[tuple[str, Case]]:
         (features, penalty), weight = model(facts[rows]), model.head.weight
         if step in saved:
             yield saved[step], Case(features.detach(), weight.detach().clone(), facts[rows, 2])
-        (
-            linear_retrieval_cross_entropy(features, weight, facts[rows, 2]) + 0.1 * penalty
-        ).backward()
+        loss = linear_retrieval_cross_entropy(features, weight, facts[rows, 2], samples=MOST_SAMPLES)
+        (loss + 0.1 * penalty).backward()
         optimizer.step()
         optimizer.zero_grad()

@@ -17,7 +17,7 @@ from torch.nn import functional
 import pyfamilywise as fw
 
 from . import inputs, layers
-from .layers import CATALOGUE, LANGUAGE, Case, gaussian, unfused
+from .layers import CATALOGUE, LANGUAGE, MOST_SAMPLES, Case, gaussian, unfused
 from .measure import Result, median_ms
 
 familywise, retrieval = fw.linear_familywise_loss, fw.linear_retrieval_cross_entropy
@@ -73,7 +73,7 @@ def _familywise(case: Case, label: str = "", temperature: float = 1, **options: 
 def _retrieval(case: Case, label: str, **options: object) -> Entry:
     narrow = case.weight.shape[1] <= 64
     targets = {"float32": 8 if narrow else 6, "bfloat16": 3 if narrow else 2.3}
-    loss = functools.partial(retrieval, **options)  # type: ignore[arg-type]
+    loss = functools.partial(retrieval, samples=MOST_SAMPLES, **options)  # type: ignore[arg-type]
     return Entry(retrieval.__name__, label, case.step(loss), targets)
 
 

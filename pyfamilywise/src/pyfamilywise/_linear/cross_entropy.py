@@ -9,7 +9,7 @@ from .loss import FusedLoss, checked_options
 from .module import LinearLoss
 from .records import Options
 
-SAMPLES = 256
+SAMPLES = 64
 _MOST_SAMPLES = 2**31  # More than there can be classes.
 
 
@@ -41,7 +41,7 @@ def linear_retrieval_cross_entropy(
     Args:
         samples: About how many classes a row's gradient may touch. With K or more nothing is
             sampled. Nor is anything where the layer is not fused, or is tiny and has at
-            most 4 classes for each of 256 or more samples.
+            most 16 classes for each of 64 or more samples.
         generator: Gives the one number that seeds a call's draws, in place of torch's own
             generator. Nothing is taken from either if no gradient is needed.
         The others: As in `linear_familywise_loss`.

@@ -15,7 +15,7 @@ from . import arguments, autograd, targets
 from .logits import capped, is_tiny, logits_of, tiny_logits
 from .records import Options
 
-_MANY_SAMPLES = 256
+_MANY_SAMPLES = 64
 
 # It is called as (options, logits, target, weight, reduction), with logits of shape (N, K).
 OnLogits = Callable[[Options, Tensor, Tensor, Tensor | None, str], Tensor]
@@ -130,7 +130,7 @@ def _most_unsampled(options: Options) -> float:
     """With more classes, even a tiny layer is sampled. Many samples of few would only cost time."""
     if not options.sampled:
         return math.inf
-    return 4 * options.samples if options.samples >= _MANY_SAMPLES else options.samples
+    return 16 * options.samples if options.samples >= _MANY_SAMPLES else options.samples
 
 
 def _labels_every_row(target: Tensor, logits: Tensor, ignore_index: int) -> bool:
