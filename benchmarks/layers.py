@@ -77,7 +77,9 @@ def from_training(epochs: int = 6) -> Iterator[tuple[str, Case]]:
         (features, penalty), weight = model(facts[rows]), model.head.weight
         if step in saved:
             yield saved[step], Case(features.detach(), weight.detach().clone(), facts[rows, 2])
-        loss = linear_retrieval_cross_entropy(features, weight, facts[rows, 2], samples=MOST_SAMPLES)
+        loss = linear_retrieval_cross_entropy(
+            features, weight, facts[rows, 2], samples=MOST_SAMPLES
+        )
         (loss + 0.1 * penalty).backward()
         optimizer.step()
         optimizer.zero_grad()
