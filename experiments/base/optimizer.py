@@ -62,8 +62,8 @@ class Optimizer:
         self.can_be_saved = not _replaces_parameters(config)
         trained = list(model.parameters()) if self.can_be_saved else model
         self.stepper = targets.partial("stepper", config.stepper)(trained)
-        self.averager = config.averager and targets.partial("averager", config.averager)(model)
-        self.schedule = config.schedule and targets.partial("schedule", config.schedule)(
+        self.averager: Any = config.averager and targets.partial("averager", config.averager)(model)
+        self.schedule: Any = config.schedule and targets.partial("schedule", config.schedule)(
             self.stepper, total_steps=steps
         )
 
